@@ -1,0 +1,56 @@
+"""From a network's scores to a zone, a confidence and a position."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge.model_card import ModelCard
+
+_PEAK_RADIUS_CELLS = 1.6  # takes in the eight cells around the peak
+
+
+@dataclass(frozen=True, eq=False)
+class Decisions:
+    """A row per hit."""
+
+    best_zone: np.ndarray  # index into the card's zones
+    confidence: np.ndarray
+    located: np.ndarray  # False where the model cannot tell, and the hit gets no zone
+    xy_mm: np.ndarray | None
+
+
+class Decider:
+    def __init__(self, card: ModelCard) -> None:
+        self._readout = readout = card.readout
+        cell_zones = np.array(readout.cell_zones or range(len(card.zones)))
+        self._membership = (cell_zones[:, None] == np.arange(len(card.zones))).astype(np.float32)
+        self._cell_xy_mm = np.array(readout.cell_xy_mm, np.float32) if readout.cell_xy_mm else None
+        if self._cell_xy_mm is not None:
+            cells = self._cell_xy_mm[:, 0] + 1j * self._cell_xy_mm[:, 1]
+            distance = np.abs(cells[:, None] - cells)
+            pitch = np.partition(distance, min(3, len(cells) - 1), axis=1)[:, min(3, len(cells) - 1), None]
+            self._around = distance <= _PEAK_RADIUS_CELLS * pitch
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """The calibrated probability behind each score."""
+        if self._readout.scores == "probabilities":
+            scores = np.log(np.maximum(scores, 1e-12))
+        weights = np.exp((scores - scores.max(axis=1, keepdims=True)) / np.float32(self._readout.temperature))
+        return weights / weights.sum(axis=1, keepdims=True)
+
+    def decide(self, scores: np.ndarray) -> Decisions:
+        # The floor keeps a best zone and a position for a hit that is all but certainly unknown.
+        cells = self.probabilities(scores)[:, : len(self._membership)] + np.float32(1e-30)
+        zones = cells @ self._membership
+        best_zone = zones.argmax(axis=1)
+        confidence = np.minimum(np.nan_to_num(zones.max(axis=1)), 1)
+        located = (confidence >= self._readout.min_confidence) & (confidence > 0)
+        return Decisions(best_zone, confidence, located, self._position(cells, best_zone))
+
+    def _position(self, cells: np.ndarray, best_zone: np.ndarray) -> np.ndarray | None:
+        if self._cell_xy_mm is None:
+            return None
+        # The mean over the whole map would land between two rival peaks, where the source is not.
+        peak = (cells * self._membership.T[best_zone]).argmax(axis=1)
+        weights = cells * self._around[peak]
+        return weights @ self._cell_xy_mm / weights.sum(axis=1, keepdims=True)

@@ -1,0 +1,1 @@
+"""The hit, hit files, wire protocols, the serial link and the emulator."""

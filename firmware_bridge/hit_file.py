@@ -1,0 +1,179 @@
+"""Reading and writing hit files (docs/hit-files.md)."""
+
+import math
+import zipfile
+import zlib
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from firmware_bridge.errors import UserError
+from firmware_bridge.files import write_whole
+from firmware_bridge.hits import COLUMNS, MAX_CHANNELS, MAX_SAMPLES, TEXT_COLUMNS, Acquisition, Hits
+
+FORMAT_VERSION = 1
+MAX_UNPACKED_BYTES = 8 << 30
+_SETTINGS = ("sample_rate_hz", "volts_per_count", "pretrigger", "threshold_db", "band_hz")
+_KEYS = ("format_version", "waveforms", *_SETTINGS, *COLUMNS)
+
+Arrays = dict[str, np.ndarray]
+
+
+def load_hits(path: Path | str) -> Hits:
+    """Read and check a hit file. Nothing in it is unpickled."""
+    try:
+        return _hits_from(_read_arrays(Path(path)))
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+
+
+def save_hits(path: Path | str, hits: Hits) -> None:
+    values: dict[str, Any] = {"format_version": FORMAT_VERSION, "waveforms": hits.waveforms}
+    values |= asdict(hits.acquisition) | {name: getattr(hits, name) for name in COLUMNS}
+    with write_whole(Path(path)) as file:
+        np.savez_compressed(file, **{key: value for key, value in values.items() if value is not None})
+
+
+def _read_arrays(path: Path) -> Arrays:
+    arrays: Arrays = {}
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+                raise UserError(f"it unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB; split it")
+            for name in archive.namelist():
+                key = name.removesuffix(".npy").strip().lower()
+                if key in arrays:
+                    raise UserError(f"it holds '{key}' twice, in different letter case; remove one")
+                if key in _KEYS:
+                    arrays[key] = _read_array(archive, name, key)
+    except FileNotFoundError:
+        raise UserError("no such hit file") from None
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+        raise UserError(f"not a hit file (.npz), or a damaged one ({error}); save or copy it again") from None
+    return arrays
+
+
+def _read_array(archive: zipfile.ZipFile, name: str, key: str) -> np.ndarray:
+    with archive.open(name) as member:
+        try:
+            return np.lib.format.read_array(member, allow_pickle=False)
+        except (ValueError, MemoryError) as error:
+            if "pickle" in str(error):
+                raise UserError(
+                    f"'{key}' holds Python objects, which are never loaded; "
+                    "save it as plain numbers or text, for example with .astype(str)"
+                ) from None
+            raise UserError(f"'{key}' is damaged ({error}); save or copy the file again") from None
+
+
+def _hits_from(arrays: Arrays) -> Hits:
+    version = _scalar(arrays, "format_version") or 1
+    if version > FORMAT_VERSION:
+        raise UserError(f"it has format version {version:g}, newer than {FORMAT_VERSION}; upgrade aezone")
+    for key in ("waveforms", "sample_rate_hz", "volts_per_count"):
+        if key not in arrays:
+            raise UserError(f"it has no '{key}'; every hit file needs one")
+    waveforms = _waveforms(arrays["waveforms"])
+    count, channels, samples = waveforms.shape
+    delays_s = _numbers(arrays, "channel_delay_s", (count, channels))
+    if delays_s is not None and not (np.isfinite(delays_s).all() and (delays_s >= 0).all()):
+        raise UserError(
+            "'channel_delay_s' has negative or NaN values; give seconds after the earliest channel"
+        )
+    return Hits(
+        waveforms,
+        _acquisition(arrays, samples),
+        channel_delay_s=delays_s,
+        xy_mm=_numbers(arrays, "xy_mm", (count, 2)),
+        time_s=_numbers(arrays, "time_s", (count,)),
+        **{key: _texts(arrays, key, count) for key in TEXT_COLUMNS},
+    )
+
+
+def _waveforms(array: np.ndarray) -> np.ndarray:
+    if array.dtype.kind not in "iuf":
+        raise UserError(f"'waveforms' holds {array.dtype}; it must hold int16 counts or floats")
+    if array.ndim != 3:
+        raise UserError(
+            f"'waveforms' has shape {array.shape}; it must be hits × channels × samples "
+            "(for one channel, save waveforms[:, None, :])"
+        )
+    if array.size == 0:
+        raise UserError(f"it holds no hits: 'waveforms' has shape {array.shape}")
+    if array.shape[1] > MAX_CHANNELS or array.shape[2] > MAX_SAMPLES:
+        raise UserError(
+            f"'waveforms' has {array.shape[1]} channels of {array.shape[2]} samples, and the limits are "
+            f"{MAX_CHANNELS} and {MAX_SAMPLES}; check that its axes are hits × channels × samples"
+        )
+    if array.dtype.kind in "iu" and array.min() >= -32768 and array.max() <= 32767:
+        return array.astype(np.int16, copy=False)
+    with np.errstate(over="ignore"):
+        array = array.astype(np.float32, copy=False)
+    bad = np.flatnonzero(~np.isfinite(array).all(axis=(1, 2)))
+    if len(bad):
+        raise UserError(
+            f"'waveforms' has NaN or infinite samples in {len(bad)} of {len(array)} hits, "
+            f"first in hit {bad[0] + 1}; remove those hits"
+        )
+    return array
+
+
+def _acquisition(arrays: Arrays, samples: int) -> Acquisition:
+    rate_hz, scale, pretrigger, threshold_db = (_scalar(arrays, key) for key in _SETTINGS[:4])
+    if rate_hz is None or rate_hz <= 0:
+        raise UserError(f"'sample_rate_hz' is {rate_hz}; it must be above 0")
+    if scale is None or scale <= 0:
+        raise UserError(f"'volts_per_count' is {scale}; it must be above 0 (1 for waveforms in volts)")
+    if pretrigger is not None and not (pretrigger.is_integer() and 0 <= pretrigger < samples):
+        raise UserError(
+            f"'pretrigger' is {pretrigger:g}; it must be a whole number of samples below {samples}"
+        )
+    band = _numbers(arrays, "band_hz", (2,))
+    if band is not None and not 0 <= band[0] < band[1] < math.inf:
+        raise UserError(f"'band_hz' is {band.tolist()}; give the lower and then the upper edge")
+    return Acquisition(
+        rate_hz,
+        scale,
+        None if pretrigger is None else int(pretrigger),
+        threshold_db,
+        None if band is None else (float(band[0]), float(band[1])),
+    )
+
+
+def _scalar(arrays: Arrays, key: str) -> float | None:
+    if key not in arrays:
+        return None
+    array = arrays[key]
+    if array.size != 1 or array.dtype.kind not in "iuf" or not np.isfinite(array).all():
+        raise UserError(f"'{key}' must be one finite number")
+    return float(array.item())
+
+
+def _numbers(arrays: Arrays, key: str, shape: tuple[int, ...]) -> np.ndarray | None:
+    if key not in arrays:
+        return None
+    array = arrays[key]
+    if array.dtype.kind not in "iuf" or array.shape != shape:
+        raise UserError(
+            f"'{key}' holds {array.dtype} of shape {array.shape}; it must be numbers of shape {shape}"
+        )
+    return array.astype(float)
+
+
+def _texts(arrays: Arrays, key: str, count: int) -> np.ndarray | None:
+    if key not in arrays:
+        return None
+    array = arrays[key]
+    if array.shape not in ((count,), (count, 1)) or array.dtype.kind not in "USiuf":
+        raise UserError(
+            f"'{key}' has shape {array.shape}; it must hold one text for each of the {count} hits"
+        )
+    array = array.ravel()
+    if array.dtype.kind == "f":
+        # A column of whole numbers with gaps becomes floats in MATLAB and pandas.
+        return np.array(["" if np.isnan(value) else f"{value:.10g}" for value in array])
+    if array.dtype.kind == "S":
+        array = np.char.decode(array, "utf-8", "replace")
+    return np.char.strip(array.astype(str))

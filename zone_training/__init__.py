@@ -1,0 +1,1 @@
+"""Host tools: simulation, training and layout checks."""
