@@ -234,7 +234,7 @@ class Site:
 
     def on_plate(self, xy_mm: np.ndarray) -> np.ndarray:
         """Which points (… × 2) lie on material: within the edges and in no hole."""
-        solid = ((xy_mm >= 0) & (xy_mm <= self.plate.size_mm)).all(axis=-1)
+        solid = np.asarray(((xy_mm >= 0) & (xy_mm <= self.plate.size_mm)).all(axis=-1))
         for hole in self.holes:
             solid &= ~geometry.contains(hole.outline_mm, xy_mm)
         return solid

@@ -31,7 +31,7 @@ def check_destination(folder: Path) -> None:
         names = {path.name for path in folder.iterdir()}
         require(
             _CARD in names or not names & {_NETWORK, _HITS},
-            f"{folder} holds a {_NETWORK} or {_HITS} that is not part of a model; choose another folder with -o",
+            f"{folder} holds a {_NETWORK} or {_HITS} that is no part of a model; use another folder with -o",
         )
 
 
