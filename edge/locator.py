@@ -33,6 +33,8 @@ class Locator:
         self.bundle, self.card = bundle, bundle.card
         self._decider = Decider(self.card)
         self._zones = np.array(self.card.zones, object)
+        stated = self.card.acquisition.threshold_db
+        self._threshold_db = noise.threshold_db(bundle.known_hits) if stated is None else stated
         self.runtime_name, self._network = _first_that_works(bundle, runtime)
 
     def locate(self, hits: Hits) -> list[LocatedHit]:
@@ -53,9 +55,7 @@ class Locator:
         return [hit for batch in batches(hits) for hit in self._describe(batch, nowhere)]
 
     def _describe(self, hits: Hits, places: Iterator[tuple[Any, ...]]) -> list[LocatedHit]:
-        threshold_db = self.card.acquisition.threshold_db
-        if threshold_db is None or hits.acquisition.threshold_db is not None:
-            threshold_db = noise.threshold_db(hits)
+        threshold_db = self._threshold_db if (stated := hits.acquisition.threshold_db) is None else stated
         features = measure(hits, threshold_db, self.card.preprocessing.window.channels)
         return [
             {

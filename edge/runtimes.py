@@ -1,7 +1,11 @@
 """Running a network on onnxruntime or on TFLite. Each library is imported only when it is used."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -50,15 +54,17 @@ def onnx_session(content: bytes) -> Any:
 
 def _open_onnx(content: bytes) -> Network:
     session = onnx_session(content)
-    name, outputs = session.get_inputs()[0].name, [session.get_outputs()[0].name]
+    source = session.get_inputs()[0]
+    name, outputs = source.name, [session.get_outputs()[0].name]
+    if source.shape[0] == 1:  # a network from elsewhere that works on one hit only
+        return lambda inputs: np.array([session.run(outputs, {name: row[None]})[0].ravel() for row in inputs])
     return lambda inputs: session.run(outputs, {name: inputs})[0]
 
 
 def _open_tflite(package: str, content: bytes) -> Network:
-    from importlib import import_module
-
     interpreter = import_module(f"{package}.interpreter").Interpreter(model_content=content, num_threads=1)
-    interpreter.allocate_tensors()
+    with _quiet_stderr():
+        interpreter.allocate_tensors()
     (source,), (result,) = interpreter.get_input_details(), interpreter.get_output_details()
     # These give views, which must be gone again before each call of the interpreter.
     input_view, output_view = interpreter.tensor(source["index"]), interpreter.tensor(result["index"])
@@ -73,3 +79,16 @@ def _open_tflite(package: str, content: bytes) -> Network:
         return scores
 
     return run
+
+
+@contextmanager
+def _quiet_stderr() -> Iterator[None]:
+    """TFLite announces its kernels from C++, and has no switch for that. Its errors arrive as exceptions."""
+    saved = os.dup(2)
+    try:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)

@@ -75,7 +75,7 @@ def filter_bank(zones=ZONES, channels=1):
 def make_network(zones=ZONES, channels=1):
     """Float ONNX that tells the zones of `make_hits` apart."""
     nodes = [
-        helper.make_node("Conv", ["x", "filters", "offsets"], ["bands"], strides=[7]),
+        helper.make_node("Conv", ["x", "filters", "offsets"], ["bands"], strides=[3]),
         helper.make_node("Relu", ["bands"], ["rectified"]),
         helper.make_node("GlobalAveragePool", ["rectified"], ["levels"]),
         helper.make_node("Flatten", ["levels"], ["flat"]),

@@ -1,0 +1,90 @@
+"""Writing a quantized graph as ONNX, in the QuantizeLinear and DequantizeLinear form."""
+
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto, TensorProto, helper
+
+from export import graph
+from export.quantize import Quantized
+from export.weights import Weights
+
+
+def to_onnx(quantized: Quantized) -> bytes:
+    return _Writer(quantized).finish()
+
+
+class _Writer:
+    def __init__(self, quantized: Quantized) -> None:
+        self._quantized = quantized
+        self._model = graph.copy_of(quantized.model)
+        self._signals = graph.signal_tensors(quantized.model)
+        self._codes: dict[str, str] = {}  # the uint8 form of each tensor that has one
+        self._rounded = {name: name for name in quantized.integer_results}
+        del self._model.graph.node[:]
+
+    def finish(self) -> bytes:
+        for node in graph.copy_of(self._quantized.model).graph.node:
+            self._write(node)
+        graph.prune(self._model)
+        return self._model.SerializeToString()
+
+    def _write(self, node: NodeProto) -> None:
+        name, quantized = node.output[0], self._quantized
+        if name in quantized.integer_results and node.op_type == "Relu":
+            self._codes[name] = self._codes[node.input[0]]
+            self._add("DequantizeLinear", [self._codes[name], *self._scale(name)], name)
+            return
+        if name in quantized.weights:
+            self._set_weights(node, quantized.weights[name])
+        if name in quantized.integer_nodes:
+            for index, source in enumerate(node.input):
+                if source in self._signals:
+                    if source not in self._rounded:
+                        self._rounded[source] = self._round(source, source, f"{source}/rounded")
+                    node.input[index] = self._rounded[source]
+        if name in quantized.integer_results:
+            node.output[0] = f"{name}/exact"
+        self._model.graph.node.append(node)
+        if name in quantized.integer_results:
+            self._round(name, node.output[0], name)
+
+    def _round(self, tensor: str, source: str, result: str) -> str:
+        scale = self._scale(tensor)
+        self._codes[tensor] = self._add("QuantizeLinear", [source, *scale], f"{tensor}/uint8")
+        return self._add("DequantizeLinear", [self._codes[tensor], *scale], result)
+
+    def _scale(self, tensor: str) -> list[str]:
+        scale = self._quantized.scales[tensor]
+        return [
+            self._constant(np.array(scale.step, np.float32)),
+            self._constant(np.array(scale.zero, np.uint8)),
+        ]
+
+    def _set_weights(self, node: NodeProto, weights: Weights) -> None:
+        name, axis = node.output[0], int(node.op_type == "MatMul")
+        codes = weights.codes.T if axis else weights.codes
+        if name in self._quantized.integer_nodes:
+            kernel = self._dequantized(f"{name}/kernel", codes, weights.steps, axis)
+            input_step = self._quantized.scales[node.input[0]].step
+            bias = self._dequantized(f"{name}/bias", *weights.integer_bias(input_step), 0)
+        else:
+            # onnxruntime folds these two when it loads the graph, but would dequantize at every call.
+            whole = self._add("Cast", [self._constant(codes)], f"{name}/whole", to=TensorProto.FLOAT)
+            steps = weights.steps.reshape(-1, *[1] * (codes.ndim - 1 - axis))
+            kernel = self._add("Mul", [whole, self._constant(steps)], f"{name}/kernel")
+            bias = self._constant(weights.bias)
+        node.input[1:] = [kernel] if node.op_type == "MatMul" else [kernel, bias]
+        if node.op_type == "Gemm":
+            graph.replace_all(node.attribute, [helper.make_attribute("transB", 1)])
+
+    def _dequantized(self, result: str, codes: np.ndarray, steps: np.ndarray, axis: int) -> str:
+        inputs = [self._constant(array) for array in (codes, steps, np.zeros(len(steps), codes.dtype))]
+        return self._add("DequantizeLinear", inputs, result, axis=axis)
+
+    def _add(self, operator: str, inputs: list[str], result: str, **settings: Any) -> str:
+        self._model.graph.node.append(helper.make_node(operator, inputs, [result], **settings))
+        return result
+
+    def _constant(self, value: np.ndarray) -> str:
+        return graph.add_constant(self._model, f"aezone/{len(self._model.graph.initializer)}", value)

@@ -1,0 +1,1 @@
+"""From a quantized ONNX graph to a TFLite file, without TensorFlow."""
