@@ -42,6 +42,8 @@ def read_onnx(path: Path) -> ModelProto:
 
 def adapted(model: ModelProto, inputs: np.ndarray) -> ModelProto:
     """The network for `inputs`, a few prepared hits that differ. It takes one hit at a time if it must."""
+    if [source.name for source in model.graph.input] == [_INPUT]:
+        return model  # adapted already
     model = _with_plain_ends(model, inputs.shape[1:])
     batch = graph.fixed_batch(model) or 1
     inputs = np.resize(inputs, (3 * batch, *inputs.shape[1:]))

@@ -49,7 +49,7 @@ def export_model(model: FloatModel, formats: Sequence[str] = ("onnx",), weights_
     # A hit that is not normalized can be any size, so no fixed int8 scale suits both weak and loud ones.
     weights_only |= card.preprocessing.normalization == "none"
     network = adapted(onnx.load_model_from_string(model.onnx), prepare(hits[:3], card.preprocessing))
-    exact = Locator(_bundle(card, {"onnx": model.onnx}, hits, hits[:1]), "onnx")
+    exact = Locator(_bundle(card, {"onnx": network.SerializeToString()}, hits, hits[:1]), "onnx")
     answers = exact.locate(hits)
     sample = _of_every_zone(hits, np.arange(len(hits)), _CALIBRATION_HITS)
     inputs = (prepare(batch, card.preprocessing) for batch in batches(sample))
