@@ -1,0 +1,92 @@
+"""From records to located hits, and on to the store, the rules and the messages. It works on batches."""
+
+import math
+import time
+from operator import itemgetter
+
+import numpy as np
+
+from edge.conversion import MismatchError
+from edge.locator import LocatedHit, Locator
+from edge.node.fit import as_model_channels
+from edge.node.ledger import Ledger
+from edge.node.messages import iso_time, to_json
+from edge.node.outbox import Outbox
+from edge.node.rules import HitMark
+from edge.node.shedding import Shedder
+from edge.node.store import HIT_FIELDS
+from edge.node.zones import Zones
+from firmware_bridge.hits import Hits
+from firmware_bridge.stream import BareHit, Record, hits_from
+
+_CLIPPING_SHARE = 0.99
+_hit_values = itemgetter(*HIT_FIELDS)
+
+
+class Pipeline:
+    def __init__(self, locator: Locator, ledger: Ledger, outbox: Outbox, zones: Zones) -> None:
+        self.locator, self.shedder = locator, Shedder()
+        self.hits = self.unlocated_hits = self.unscored_hits = self.clipped_hits = self.shed_waveforms = 0
+        self.mismatch, self.mismatch_s = "", -math.inf  # the latest, and when it was
+        self._ledger, self._outbox, self._zones = ledger, outbox, zones
+        self._records: list[Record] = []
+        self._times: list[tuple[float, float]] = []
+
+    def add(self, hit: Record | BareHit, clock_s: float, time_s: float) -> None:
+        """Records wait for `flush`, or for one of another shape."""
+        if isinstance(hit, BareHit):
+            self.flush()
+            self._file([dict.fromkeys(HIT_FIELDS) | hit.features], [None], [(clock_s, time_s)])
+            return
+        if self._records:
+            first = self._records[0]
+            if hit.description is not first.description or len(hit.payload) != len(first.payload):
+                self.flush()
+        self._records.append(hit)
+        self._times.append((clock_s, time_s))
+
+    def flush(self) -> None:
+        if not self._records:
+            return
+        records, times, self._records, self._times = self._records, self._times, [], []
+        description = records[0].description
+        hits = hits_from(description, [record.payload for record in records])
+        if limit := description.full_scale_counts * _CLIPPING_SHARE:
+            samples = hits.waveforms.reshape(len(hits), -1)
+            self.clipped_hits += int(np.count_nonzero((samples.max(1) >= limit) | (samples.min(1) <= -limit)))
+        self._file(
+            self._locate(as_model_channels(hits, description, self.locator.card)), list(records), times
+        )
+
+    def _locate(self, hits: Hits) -> list[LocatedHit]:
+        try:
+            return self.locator.locate(hits)
+        except MismatchError as error:
+            if len(hits) > 1:  # one record that was cut short must not cost the others their zones
+                return [hit for row in range(len(hits)) for hit in self._locate(hits[row : row + 1])]
+            self.mismatch, self.mismatch_s = str(error), time.monotonic()
+            self.unscored_hits += 1
+            return self.locator.features(hits)
+
+    def _file(
+        self, located: list[LocatedHit], records: list[Record | None], times: list[tuple[float, float]]
+    ) -> None:
+        run_id, model = self._outbox.run_id, self.locator.bundle.version
+        keeps_waveforms = not self.shedder.sheds_waveforms
+        rows, waveforms, payloads = [], [], []
+        for hit, record, (clock_s, time_s) in zip(located, records, times, strict=True):
+            self.hits += 1
+            number = self._ledger.last_hit = self._ledger.last_hit + 1
+            hit_id = hit["id"] = f"{run_id}-{self.hits}"
+            hit["time"] = iso_time(time_s)
+            self.unlocated_hits += hit["zone"] is None
+            mark = HitMark(clock_s, hit["amplitude_db"], hit["energy_eu"], number, hit_id)
+            is_evidence = self._zones.add(hit["zone"], mark, time_s)
+            rows.append((number, hit_id, time_s, model, *_hit_values(hit)))
+            payloads.append(to_json(hit))
+            if record is not None and (keeps_waveforms or is_evidence):
+                waveforms.append((number, record))
+            elif record is not None:
+                self.shed_waveforms += 1
+        self._ledger.add_hits(rows, waveforms)
+        self._outbox.hits(payloads, self.shedder.sheds_messages)

@@ -1,0 +1,162 @@
+"""The SQLite store: its format, and reading and writing it (docs/store.md)."""
+
+import json
+import sqlite3
+from contextlib import closing
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+from edge.node.messages import to_json
+from firmware_bridge.errors import UserError
+from firmware_bridge.files import write_whole
+from firmware_bridge.stream import Description, Record
+
+FORMAT_VERSION = 1
+FILE_NAME = "store.sqlite"
+HIT_FIELDS = (
+    *("zone", "best_zone", "confidence", "x_mm", "y_mm", "kind"),
+    *("amplitude_db", "rise_time_s", "duration_s", "counts", "energy_eu"),
+)
+_WAVEFORM_COLUMNS = "hit INTEGER PRIMARY KEY, description INTEGER NOT NULL, payload BLOB NOT NULL"
+_SCHEMA = f"""
+PRAGMA page_size = 8192;
+PRAGMA auto_vacuum = INCREMENTAL;
+PRAGMA user_version = {FORMAT_VERSION};
+CREATE TABLE hits (
+    number INTEGER PRIMARY KEY, id TEXT NOT NULL, time_s REAL NOT NULL, model TEXT NOT NULL,
+    zone TEXT, best_zone TEXT, confidence REAL, x_mm REAL, y_mm REAL, kind TEXT,
+    amplitude_db REAL, rise_time_s REAL, duration_s REAL, counts INTEGER, energy_eu REAL
+);
+CREATE TABLE waveforms ({_WAVEFORM_COLUMNS});
+CREATE TABLE evidence ({_WAVEFORM_COLUMNS});
+CREATE TABLE descriptions (number INTEGER PRIMARY KEY, json TEXT NOT NULL UNIQUE);
+CREATE TABLE alerts (number INTEGER PRIMARY KEY, time_s REAL NOT NULL, json TEXT NOT NULL);
+CREATE TABLE listening (id TEXT PRIMARY KEY, start_s REAL NOT NULL, end_s REAL NOT NULL);
+CREATE TABLE state (key TEXT PRIMARY KEY, checksum INTEGER NOT NULL, json TEXT NOT NULL);
+"""
+_WHOLE_CHECK_BYTES = 32 << 20  # checking a larger store would hold up the start
+
+Alert = tuple[int, float, str]  # number, time_s, json
+
+
+class CorruptStoreError(sqlite3.DatabaseError):
+    sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+
+
+@dataclass
+class Batch:
+    """What one transaction writes."""
+
+    hits: list[tuple[Any, ...]] = field(default_factory=list)
+    waveforms: list[tuple[int, Record]] = field(default_factory=list)
+    alerts: list[Alert] = field(default_factory=list)
+    evidence: set[int] = field(default_factory=set)
+    listening: dict[str, tuple[float, float]] = field(default_factory=dict)
+    state: dict[str, Any] = field(default_factory=dict)
+
+
+def is_corruption(error: Exception) -> bool:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    # The plain error is a missing table or column: the statements themselves are fixed.
+    return code in (
+        sqlite3.SQLITE_CORRUPT,
+        sqlite3.SQLITE_NOTADB,
+        sqlite3.SQLITE_ERROR,
+        sqlite3.SQLITE_CONSTRAINT,
+    )
+
+
+def connect(path: Path, mode: str = "ro") -> sqlite3.Connection:
+    """Open a store. Any number of readers may do so while a node runs."""
+    database = sqlite3.connect(f"{path.resolve().as_uri()}?mode={mode}", timeout=1, uri=True)
+    database.text_factory = lambda text: text.decode(errors="replace")
+    return database
+
+
+def open_for_writing(path: Path, journal_bytes: int) -> sqlite3.Connection:
+    if not path.exists():
+        _create(path)
+    database = connect(path, "rw")
+    try:
+        check(database, path, is_whole=path.stat().st_size <= _WHOLE_CHECK_BYTES)
+        database.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = OFF;"
+            "PRAGMA temp_store = MEMORY; PRAGMA cache_size = -1000;"
+            f"PRAGMA wal_autocheckpoint = {journal_bytes // 8192};"
+            f"PRAGMA journal_size_limit = {journal_bytes};"
+        )
+    except BaseException:
+        database.close()
+        raise
+    return database
+
+
+def check(database: sqlite3.Connection, path: Path, is_whole: bool) -> None:
+    version = scalar(database, "PRAGMA user_version")
+    if version < 1:
+        raise CorruptStoreError("it is empty, or not a store")
+    if version > FORMAT_VERSION:
+        raise UserError(f"{path} has format version {version}, newer than {FORMAT_VERSION}; upgrade aezone")
+    for scope in ("1",) if is_whole else ("state", "alerts"):
+        if (verdict := scalar(database, f"PRAGMA quick_check({scope})")) != "ok":
+            raise CorruptStoreError(" ".join(verdict.split())[:200])
+
+
+def scalar(database: sqlite3.Connection, query: str, *values: object) -> Any:
+    """The first value that a query gives, or 0 if it gives none."""
+    row = database.execute(query, values).fetchone()
+    return row[0] if row and row[0] is not None else 0
+
+
+def read_state(database: sqlite3.Connection, into: dict[str, Any]) -> dict[str, Any]:
+    """`into` gets every sound entry, even when others are damaged."""
+    damaged = []
+    for key, checksum, text in database.execute("SELECT key, checksum, json FROM state"):
+        if crc32(f"{key}{text}".encode()) == checksum:
+            into[key] = json.loads(text)
+        else:
+            damaged.append(key)
+    if damaged:
+        raise CorruptStoreError(f"its entry {damaged[0]!r} fails its checksum")
+    return into
+
+
+def read_alerts(database: sqlite3.Connection, after: int, limit: int) -> list[Alert]:
+    query = "SELECT number, time_s, json FROM alerts WHERE number > ? ORDER BY number LIMIT ?"
+    return database.execute(query, (after, limit)).fetchall()
+
+
+def write(database: sqlite3.Connection, batch: Batch) -> None:
+    """Add a batch to the open transaction. Writing it twice does no harm, should a commit end in doubt."""
+    insert = "INSERT OR REPLACE INTO"
+    database.executemany(f"{insert} hits VALUES (?,?,?,?{',?' * len(HIT_FIELDS)})", batch.hits)
+    descriptions = {id(record.description): record.description for _, record in batch.waveforms}
+    numbers = {key: _description_number(database, description) for key, description in descriptions.items()}
+    waveforms = [(hit, numbers[id(record.description)], record.payload) for hit, record in batch.waveforms]
+    database.executemany(f"{insert} waveforms VALUES (?,?,?)", waveforms)
+    evidence = [(hit,) for hit in sorted(batch.evidence)]
+    database.executemany(f"{insert} evidence SELECT * FROM waveforms WHERE hit = ?", evidence)
+    database.executemany("DELETE FROM waveforms WHERE hit = ?", evidence)
+    database.executemany(f"{insert} alerts VALUES (?,?,?)", batch.alerts)
+    spans = [(key, *span) for key, span in batch.listening.items()]
+    database.executemany(f"{insert} listening VALUES (?,?,?)", spans)
+    texts = {key: to_json(value) for key, value in batch.state.items()}
+    entries = [(key, crc32(f"{key}{text}".encode()), text) for key, text in texts.items()]
+    database.executemany(f"{insert} state VALUES (?,?,?)", entries)
+
+
+def _description_number(database: sqlite3.Connection, description: Description) -> int:
+    text = to_json(asdict(description))
+    database.execute("INSERT OR IGNORE INTO descriptions (json) VALUES (?)", (text,))
+    return scalar(database, "SELECT number FROM descriptions WHERE json = ?", text)
+
+
+def _create(path: Path) -> None:
+    """A store appears whole or not at all, so that an empty file is known for damage."""
+    for suffix in ("-wal", "-shm"):
+        Path(f"{path}{suffix}").unlink(missing_ok=True)
+    with closing(sqlite3.connect(":memory:")) as database, write_whole(path) as file:
+        database.executescript(_SCHEMA)
+        file.write(database.serialize())

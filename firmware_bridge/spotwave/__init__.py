@@ -1,0 +1,1 @@
+"""The Vallen spotWave (docs/spotwave.md)."""
