@@ -52,6 +52,9 @@ def install_node(system: System, folder: Path) -> Path:
     python = unpack_python(system, folder / "debian")
     boards = CHECKOUT / "boards"
     run(boards / "fetch-wheels.sh", folder / "wheels", system.bits)
+    # pip takes manylinux wheels for ARMv7 only if Python's own file is an ARM binary, and ours is a script.
+    for wheel in (folder / "wheels").glob("*-manylinux*_armv7l.whl"):
+        wheel.rename(wheel.with_name(wheel.name.rpartition("-")[0] + "-linux_armv7l.whl"))
     run(boards / "install.sh", "--wheels", folder / "wheels", "--python", python, "--root", folder / "root")
     return folder / "root/opt/aezone/current/bin"
 

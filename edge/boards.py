@@ -14,7 +14,7 @@ _DEVICE_MODEL = Path("/proc/device-tree/model")
 @dataclass(frozen=True)
 class Board:
     title: str
-    runtimes: tuple[Literal["onnx", "tflite"], ...]  # those that exist for it, the preferred one first
+    runtimes: tuple[Literal["onnx", "tflite"], ...]  # those that exist for it, the quickest first
     max_batch_hits: int  # the most that the node takes on at once, which bounds an alert's delay
     store_limit_mb: int
     max_network_mb: float  # `edge-export --board` refuses a larger network

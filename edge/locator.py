@@ -43,7 +43,7 @@ class Locator:
         for batch in batches(hits):
             decisions = self._decider.decide(self._network(prepare(batch, self.card.preprocessing)))
             best_zones = self._zones[decisions.best_zone]
-            zones = np.where(decisions.located, best_zones, None)  # type: ignore[call-overload]
+            zones = np.where(decisions.located, best_zones, None)
             confidences = decisions.confidence.astype(float).round(4)
             places = zip(zones, best_zones, confidences.tolist(), _positions(decisions.xy_mm), strict=False)
             located += self._describe(batch, places)

@@ -6,6 +6,7 @@ from pathlib import Path
 from edge.boards import Board, load_board
 from edge.bundle import save_bundle
 from edge.conversion import MismatchError
+from edge.runtimes import RUNTIMES
 from edge.schema import require
 from export.exporter import Export, export_model, require_agreement
 from export.foreign import load_foreign
@@ -47,13 +48,12 @@ def run_export(
 
 
 def _formats(formats: Sequence[str], board: Board | None) -> list[str]:
-    if board is None:
-        return list(dict.fromkeys(formats)) or ["onnx"]
+    usable = [runtime for runtime in RUNTIMES if board is None or runtime in board.runtimes]
     require(
-        not formats or set(formats) & set(board.runtimes),
-        f"a {board.title} cannot run {' or '.join(formats)}; add --format {board.runtimes[0]}",
+        not formats or set(formats) & set(usable),
+        f"that --board cannot run {' or '.join(formats)}; add --format {usable[0]}",
     )
-    return list(dict.fromkeys(formats)) or [board.runtimes[0]]
+    return list(dict.fromkeys(formats)) or usable[:1]
 
 
 def _load(source: Path, spec: Path | None, hits: Path | None, min_accuracy: float | None) -> FloatModel:

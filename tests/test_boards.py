@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from edge.boards import PROFILES, board_for, board_names, load_board
+from edge.node.config import load_config
 from export.cli import main as export
 
 
@@ -29,6 +30,11 @@ def test_the_help_names_every_board(capsys, monkeypatch):
         export(["--help"])
     text = capsys.readouterr().out
     assert [name for name in board_names() if name not in text] == []
+
+
+def test_the_example_settings_load_and_a_board_sets_the_store_limit():
+    config = load_config(PROFILES / "node.toml.example", {"board": "pi5"})
+    assert (str(config.state_folder), config.store_limit_bytes) == ("/var/lib/aezone", 4_000_000_000)
 
 
 def analyze(*arguments):

@@ -121,6 +121,8 @@ def test_a_network_without_layers_is_refused(folder, capsys):
 def test_the_board_chooses_the_format_and_limits_the_size(monkeypatch, capsys):
     assert main(["--int8", "--board", "32-bit"]) == 0
     assert list(load_bundle("model.aez").networks) == ["tflite"]
+    assert main(["--int8", "--board", "pi3"]) == 0
+    assert list(load_bundle("model.aez").networks) == ["onnx"]
     monkeypatch.setattr(command, "load_board", lambda name: replace(load_board(name), max_network_mb=0.0001))
     assert main(["--int8", "--board", "pi4"]) == 1
     assert "limit for a Raspberry Pi 4" in capsys.readouterr().err

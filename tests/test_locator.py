@@ -93,7 +93,7 @@ def test_a_32_bit_board_takes_tflite_and_says_how_to_get_it(both, monkeypatch):
     monkeypatch.setattr(locator, "detect_board", lambda: load_board("32-bit"))
     assert Locator(both).runtime_name == "tflite"
     with pytest.raises(UserError, match="export it again with --format tflite"):
-        Locator(make_bundle())
+        Locator(replace(both, networks={"onnx": both.networks["onnx"]}))
 
 
 def test_a_runtime_that_is_not_installed_is_named(monkeypatch):
