@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 from firmware_bridge.errors import UserError, run_command
@@ -45,6 +46,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     return run_command(parser.prog, lambda: _export(arguments))
 
 
+def require_export_libraries() -> None:
+    """A board has the node's libraries alone."""
+    if not (find_spec("onnx") and find_spec("onnxruntime")):
+        raise UserError("only the node is installed here; run this on a computer, after pip install .")
+
+
 def _percentage(text: str) -> float:
     try:
         value = float(text.removesuffix("%"))
@@ -59,12 +66,8 @@ def _percentage(text: str) -> float:
 def _export(arguments: argparse.Namespace) -> None:
     if not arguments.int8:
         raise UserError("add --int8, the precision that bundles are written in")
-    try:
-        from export.command import run_export
-    except ModuleNotFoundError as error:
-        raise UserError(
-            f"{error.name} is not installed here; export on a computer with all of aezone"
-        ) from None
+    require_export_libraries()
+    from export.command import run_export
 
     lines = run_export(
         arguments.model,

@@ -4,6 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
+from export.cli import require_export_libraries
 from firmware_bridge.errors import run_command
 
 
@@ -14,9 +15,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         "and show what it reports. It needs no hardware and leaves no files.",
     )
     parser.parse_args(argv)
+    return run_command(parser.prog, _demonstrate)
+
+
+def _demonstrate() -> None:
+    require_export_libraries()
     from export.demo_story import tell
 
-    return run_command(parser.prog, tell)
+    tell()
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import pytest
 from edge.bundle import load_bundle
 from edge.locator import Locator
 from edge.site import Plate, Sensor, Site, Zones
+from export import cli, demo
 from export.command import run_export
 from export.demo_story import DATA
 from export.replay import replay
@@ -36,6 +37,12 @@ def test_a_replay_that_fails_passes_on_the_cause(tmp_path):
         list(replay(tmp_path / "gone.aez", DATA / "hits.npz", 1))
     with pytest.raises(UserError, match="no such hit file"):
         list(replay(tmp_path / "gone.aez", tmp_path / "gone.npz", 1))
+
+
+def test_a_board_with_the_node_alone_says_where_to_run_the_demo(monkeypatch, capsys):
+    monkeypatch.setattr(cli, "find_spec", lambda name: name != "onnx")
+    assert demo.main([]) == 1
+    assert "only the node is installed" in capsys.readouterr().err
 
 
 def test_the_map_has_its_origin_at_the_lower_left():
