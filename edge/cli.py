@@ -121,12 +121,13 @@ def _locate(options: argparse.Namespace) -> None:
     from edge.node.messages import say
     from firmware_bridge.hit_file import load_hits
 
-    bundle, hits = load_bundle(options.bundle), load_hits(options.file)
+    locator = Locator(load_bundle(options.bundle), options.runtime)
+    hits = load_hits(options.file)
     try:
-        located = Locator(bundle, options.runtime).locate(hits)
+        located = locator.locate(hits)
     except MismatchError as error:
         raise UserError(f"{options.file} does not fit {options.bundle}: {error}") from None
-    if difference := differences(hits.acquisition, bundle.card):
+    if difference := differences(hits.acquisition, locator.card):
         say(f"{options.file}: {difference}")
     sys.stdout.writelines(f"{json.dumps(hit)}\n" for hit in located)
 

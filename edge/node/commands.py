@@ -32,14 +32,16 @@ def saved_state(folder: Path) -> dict[str, Any]:
 
 def list_critical(config: NodeConfig) -> str:
     standing = saved_state(config.state_folder).get("critical", {})
-    return f"these critical alerts stand:{_listing(standing)}" if standing else "no critical alert stands"
+    if not standing:
+        return f"no critical alert stands in {config.state_folder}"
+    return f"these critical alerts stand:{_listing(standing)}"
 
 
 def acknowledge(config: NodeConfig, names: list[str], is_all: bool) -> str:
     standing = saved_state(config.state_folder).get("critical", {})
     listing = _listing(standing)
     if not standing and not names:
-        return "there is no critical alert to acknowledge"
+        return list_critical(config)
     require(
         names or is_all or len(standing) == 1,
         f"several critical alerts stand; name those to acknowledge, or give --all:{listing}",

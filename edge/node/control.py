@@ -7,8 +7,8 @@ from edge.node import deployment, fit
 from edge.node.commands import subject
 from edge.node.config import NodeConfig
 from edge.node.deployment import Deployment
-from edge.node.health import Health
 from edge.node.messages import say
+from edge.node.parts import Parts
 from edge.node.requests import Request
 from edge.schema import require
 from firmware_bridge.errors import UserError
@@ -16,9 +16,9 @@ from firmware_bridge.errors import UserError
 
 class Control:
     def __init__(
-        self, config: NodeConfig, deployed: Deployment, parts: Health, commit: Callable[[], None]
+        self, config: NodeConfig, deployed: Deployment, parts: Parts, settle: Callable[[], None]
     ) -> None:
-        self._config, self._deployed, self._parts, self._commit = config, deployed, parts, commit
+        self._config, self._deployed, self._parts, self._settle = config, deployed, parts, settle
 
     def handle(self, request: Request) -> str:
         match request["action"]:
@@ -36,8 +36,7 @@ class Control:
                 message = self._switch(update.previous)
             case action:
                 raise UserError(f"the running node cannot {action}; restart it, as it is an older release")
-        self._commit()
-        self._parts.tell_soon()
+        self._settle()
         say(message)
         return message
 

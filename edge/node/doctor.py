@@ -3,7 +3,9 @@
 import ctypes
 import os
 import shutil
+import signal
 import sqlite3
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -56,14 +58,26 @@ class Doctor:
     def __init__(self, config: NodeConfig) -> None:
         self._config, self._folder = config, config.state_folder
         self._deployed: deployment.Deployment | None = None
+        self._crashes = False
 
     def runtime(self) -> str:
         wanted = [self._config.runtime] if self._config.runtime else list(RUNTIMES)
         found = [f"{name} ({package})" for name in wanted if (package := installed_package(name))]
         require(found, f"none is installed; {', or '.join(INSTALL_HINTS[name] for name in wanted)}")
+        # A release built for a newer CPU dies on an illegal instruction, so it is tried in another process.
+        trial = [sys.executable, "-m", "edge.cli", "locate", self._config.bundle, os.devnull]
+        trial += ["--runtime", self._config.runtime] if self._config.runtime else []
+        if (status := subprocess.run(trial, capture_output=True, check=False).returncode) < 0:
+            self._crashes = True
+            raise UserError(
+                f"it crashes on this CPU ({signal.strsignal(-status)}); "
+                "choose the other with --runtime, or install another release of it"
+            )
         return ", ".join(found)
 
     def bundle(self) -> str:
+        if self._crashes:
+            raise CautionError("not tried; mend the runtime first")
         self._deployed = deployed = deployment.current(self._config)
         require(deployed.problem is None, f"{deployed.problem}")
         locator, origin = (

@@ -13,7 +13,7 @@ from firmware_bridge.errors import UserError
 from firmware_bridge.hits import Acquisition, Hits, volts_from_db
 from firmware_bridge.spotwave import protocol
 from firmware_bridge.spotwave.protocol import CLOCK_HZ, Filter, Setup
-from firmware_bridge.stream import Description
+from firmware_bridge.stream import SAMPLE_DTYPES, Description
 
 _THRESHOLD_TOLERANCE_DB = 0.5
 _BAND_TOLERANCE = 0.05
@@ -26,6 +26,16 @@ def as_model_channels(hits: Hits, description: Description, card: ModelCard) -> 
     if not description.single_sensor or len(channels) > 1 or channels[0] == 1:
         return hits
     return replace(hits, waveforms=np.broadcast_to(hits.waveforms, (len(hits), channels[0], hits.samples)))
+
+
+def paddable_bytes(description: Description, card: ModelCard) -> float:
+    """From this size on, zeros after a payload change neither the model's window nor the AE features."""
+    window, acquisition = card.preprocessing.window, description.acquisition
+    is_plain = description.channels == 1 and acquisition.sample_rate_hz == window.sample_rate_hz
+    if not is_plain or acquisition.threshold_db is None:
+        return math.inf
+    sample_bytes = SAMPLE_DTYPES[description.sample_type].itemsize
+    return description.delay_bytes + sample_bytes * samples_needed(window, acquisition)
 
 
 def mismatch(description: Description, card: ModelCard) -> str | None:
@@ -78,6 +88,8 @@ def _spotwave_setup(card: ModelCard, threshold_db: float | None) -> Setup:
     check_stream(window, Acquisition(rate_hz, 1.0), max(window.channels))
     if calibration.pretrigger is not None:
         pretrigger_s = calibration.pretrigger / calibration.sample_rate_hz
+    elif window.assumed_pretrigger_s is not None:
+        pretrigger_s = window.assumed_pretrigger_s
     elif window.pretrigger is not None:
         pretrigger_s = window.pretrigger / window.sample_rate_hz
     else:

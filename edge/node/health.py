@@ -2,45 +2,30 @@
 
 import math
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from typing import Any
 
-from edge.node.conditions import Conditions
-from edge.node.ledger import Ledger
-from edge.node.listener import Listener
 from edge.node.messages import iso_time
-from edge.node.outbox import Outbox
-from edge.node.pipeline import Pipeline
+from edge.node.parts import Parts
 from edge.node.rules import CRITICAL
-from edge.node.zones import Zones
-from firmware_bridge.link import Link
 
 LOW_DISK_BYTES = 32 << 20
 _LOSS_SHARE, _FEWEST_LOSSES, _LOSS_PERIOD_HITS = 0.05, 5, 200
 _CALM_S = 60.0  # a fault that comes and goes must stay away this long before its alert is cleared
 
 
-@dataclass
 class Health:
-    interval_s: float
-    link: Link
-    listener: Listener
-    pipeline: Pipeline
-    zones: Zones
-    ledger: Ledger
-    outbox: Outbox
-    conditions: Conditions
-    _started_s: float = field(default_factory=time.monotonic)
-    _due_s: float = 0.0
-    _told: tuple[Any, ...] = ()
-    _period_start: tuple[int, int] = (0, 0)  # hits received and lost
-    _lost: int = 0
-    _unstored: int = 0
-    _troubled_s: dict[str, float] = field(default_factory=dict)
+    def __init__(self, interval_s: float, parts: Parts) -> None:
+        self._interval_s, self._parts = interval_s, parts
+        self._started_s, self._due_s = time.monotonic(), 0.0
+        self._told: tuple[Any, ...] = ()
+        self._period_start = (0, 0)  # hits received and lost
+        self._lost = self._unstored = 0
+        self._troubled_s: dict[str, float] = {}
 
     def review(self, now_s: float) -> None:
         """Raise or clear alerts."""
-        shedder, log = self.pipeline.shedder, self.outbox.log
+        shedder, log = self._parts.pipeline.shedder, self._parts.outbox.log
         overload = "the node is overloaded, and sheds hit messages, then waveforms; raise the threshold"
         self._report_flaky("overload", overload if shedder.sheds_messages else None, now_s)
         self._report_flaky("losses", self._losses(), now_s)
@@ -49,31 +34,29 @@ class Health:
         self.review_store()
 
     def review_store(self) -> None:
-        ledger, free_bytes = self.ledger, self.ledger.free_bytes()
+        ledger, free_bytes = self._parts.ledger, self._parts.ledger.free_bytes()
         if ledger.corruption:
             reason = f"{ledger.corruption}. A new one is in use; hits, levels and unsent alerts may be lost"
             ledger.corruption = None
-            self.conditions.standing.pop("store", None)  # each time is news
-            self.conditions.report("store", reason, CRITICAL)
-        problem = None
+            self._parts.conditions.standing.pop("store", None)  # each time is news
+            self._parts.conditions.report("store", reason, CRITICAL)
+        now_s, free_mb, problem = time.monotonic(), round(free_bytes / 1e6), None
         if ledger.write_error:
             problem = f"the disk is full or failing: the store cannot be written ({ledger.write_error})"
-        elif free_bytes < LOW_DISK_BYTES:
-            problem = (
-                f"the disk is all but full, with {free_bytes / 1e6:.0f} MB free; old hits make way for new"
-            )
         elif ledger.unstored_waveforms > self._unstored:
             problem = "the disk is full or failing: waveforms could not be stored"
         self._unstored = ledger.unstored_waveforms
-        self._report_flaky("disk", problem, time.monotonic(), free_mb=round(free_bytes / 1e6))
+        self._report_flaky("disk", problem, now_s, free_mb=free_mb)
+        warning = f"the disk is nearly full, with {free_mb} MB free; old hits make way for new"
+        self._report_flaky("space", warning if free_bytes < LOW_DISK_BYTES else None, now_s, free_mb=free_mb)
 
     def tell(self, now_s: float) -> None:
         """Publish on schedule, and at once when the gist changes."""
-        sensor = self.listener.sensor
-        gist = (self.listener.is_listening, self._problems(), sensor.coupling, sensor.noise_db is None)
-        is_starting = not self._told and not self.listener.is_listening and now_s - self._started_s < 2
+        sensor = self._parts.listener.sensor
+        gist = (self._parts.listener.is_listening, self._problems(), sensor.coupling, sensor.noise_db is None)
+        is_starting = not self._told and not self._parts.listener.is_listening and now_s - self._started_s < 2
         if (gist != self._told or now_s >= self._due_s) and not is_starting:
-            self._told, self._due_s = gist, now_s + self.interval_s
+            self._told, self._due_s = gist, now_s + self._interval_s
             self.publish("degraded" if self._problems() else "up")
 
     def tell_soon(self) -> None:
@@ -81,18 +64,18 @@ class Health:
 
     def publish(self, status: str) -> None:
         message = self._message(status)
-        self.ledger.keep("health", message)
-        self.outbox.retain(("health",), message)
+        self._parts.ledger.keep("health", message)
+        self._parts.outbox.retain(("health",), message)
 
     def _report_flaky(self, cause: str, reason: str | None, now_s: float, **evidence: Any) -> None:
         if reason is not None:
             self._troubled_s[cause] = now_s
         if reason is not None or now_s - self._troubled_s.get(cause, -math.inf) > _CALM_S:
-            self.conditions.report(cause, reason, **evidence)
+            self._parts.conditions.report(cause, reason, **evidence)
 
     def _losses(self) -> str | None:
-        losses = self.link.losses
-        totals = (self.link.hits - losses.lost_waveforms, losses.lost_hits + losses.lost_waveforms)
+        losses = self._parts.link.losses
+        totals = (self._parts.link.hits - losses.lost_waveforms, losses.lost_hits + losses.lost_waveforms)
         received, lost = (total - start for total, start in zip(totals, self._period_start, strict=True))
         is_new, self._lost = totals[1] > self._lost, totals[1]
         if received + lost >= _LOSS_PERIOD_HITS:
@@ -105,20 +88,27 @@ class Health:
         return None
 
     def _problems(self) -> list[str]:
-        problems = list(self.conditions.standing.values())
-        if not self.listener.is_listening and "silent" not in self.conditions.standing:
-            problems.append(f"the front end is not heard: {self.listener.fault or 'nothing has come yet'}")
-        broker, courier = self.outbox.broker, self.outbox.courier
+        problems = list(self._parts.conditions.standing.values())
+        if not self._parts.listener.is_listening and "silent" not in self._parts.conditions.standing:
+            problems.append(
+                f"the front end is not heard: {self._parts.listener.fault or 'nothing has come yet'}"
+            )
+        broker, courier = self._parts.outbox.broker, self._parts.outbox.courier
         if broker and courier and (problem := broker.problem or courier.refusal):
             problems.append(f"broker {broker.address}: {problem}")
         return problems
 
     def _message(self, status: str) -> dict[str, Any]:
-        pipeline, ledger, outbox, sensor = self.pipeline, self.ledger, self.outbox, self.listener.sensor
+        pipeline, ledger, outbox, sensor = (
+            self._parts.pipeline,
+            self._parts.ledger,
+            self._parts.outbox,
+            self._parts.listener.sensor,
+        )
         return {
             "status": status,
             "time": iso_time(time.time()),
-            "problems": ["stopped"] if status == "down" else self._problems(),
+            "problems": ["stopped"] * (status == "down") + self._problems(),
             "uptime_s": round(time.monotonic() - self._started_s, 1),
             "model_version": pipeline.locator.bundle.version,
             "runtime": pipeline.locator.runtime_name,
@@ -127,10 +117,10 @@ class Health:
             "coupling_note": sensor.coupling_note,
             "levels": {
                 zone: watch.level
-                for zone, watch in self.zones.watches.items()
+                for zone, watch in self._parts.zones.watches.items()
                 if zone and watch.level != "clear"
             },
-            "unlocated_level": self.zones.watches[None].level,
+            "unlocated_level": self._parts.zones.watches[None].level,
             "counters": {
                 "hits": pipeline.hits,
                 "unlocated_hits": pipeline.unlocated_hits,
@@ -138,7 +128,7 @@ class Health:
                 "clipped_hits": pipeline.clipped_hits,
                 "alerts": outbox.alerts_raised,
                 "pulses": sensor.pulses,
-                **asdict(self.link.losses),
+                **asdict(self._parts.link.losses),
                 "shed_messages": outbox.shed_messages,
                 "shed_waveforms": pipeline.shed_waveforms,
                 "unstored_hits": ledger.unstored_hits,
@@ -148,8 +138,8 @@ class Health:
             },
             "backlog": {
                 "alerts": outbox.undelivered if outbox.broker else 0,
-                "link_bytes": self.link.waiting_bytes,
-                "lag_s": round(self.listener.timeline.lag_s, 3),
+                "link_bytes": self._parts.link.waiting_bytes,
+                "lag_s": round(self._parts.listener.timeline.lag_s, 3),
             },
             "disk": {
                 "free_mb": round(ledger.free_bytes() / 1e6, 1),

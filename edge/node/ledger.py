@@ -141,12 +141,14 @@ class Ledger:
             raise store.CorruptStoreError("it was deleted or replaced while the node ran")
         # The journal and the next batch need room too; and a filling disk lowers the limit.
         room = self.path.stat().st_size + max(0, self.free_bytes() - _SPARED_DISK_BYTES)
-        target = min(self.limit_bytes, max(room, _MIN_LIMIT_BYTES)) - 4 * self._slice_bytes
+        limit = min(self.limit_bytes, max(room, _MIN_LIMIT_BYTES))
+        target = limit - min(4 * self._slice_bytes, limit // 4)
         with self._database:
             store.write(self._database, self._batch)
-            pruning.prune(self._database, max(target, _MIN_LIMIT_BYTES // 2), self.settled_alerts)
-        with suppress(*StoreFailure):
-            pruning.shrink(self._database, self.limit_bytes - 3 * self._slice_bytes)
+            pruning.prune(self._database, target, min(self.settled_alerts, self.last_alert - 1))
+        if self.size_bytes() > self.limit_bytes:
+            with suppress(*StoreFailure):
+                pruning.shrink(self._database)
         self._fill_reserve()
 
     def _try_recovery(self, error: Exception) -> None:

@@ -19,7 +19,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 from edge.node.broker_address import BrokerAddress
 
 _KEEPALIVE_S = 20
-_FIRST_RETRY_S, _LAST_RETRY_S = 0.25, 10.0
+_FIRST_RETRY_S, _LAST_RETRY_S = 0.25, 5.0
 _STEADY_S = 30.0  # two nodes of one name throw each other off, and must not do so at full speed
 _MAX_IN_FLIGHT = 20
 

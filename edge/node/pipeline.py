@@ -8,7 +8,7 @@ import numpy as np
 
 from edge.conversion import MismatchError
 from edge.locator import LocatedHit, Locator
-from edge.node.fit import as_model_channels
+from edge.node.fit import as_model_channels, paddable_bytes
 from edge.node.ledger import Ledger
 from edge.node.messages import iso_time, to_json
 from edge.node.outbox import Outbox
@@ -20,6 +20,7 @@ from firmware_bridge.hits import Hits
 from firmware_bridge.stream import BareHit, Record, hits_from
 
 _CLIPPING_SHARE = 0.99
+_MOST_PADDING = 8
 _hit_values = itemgetter(*HIT_FIELDS)
 
 
@@ -40,7 +41,8 @@ class Pipeline:
             return
         if self._records:
             first = self._records[0]
-            if hit.description is not first.description or len(hit.payload) != len(first.payload):
+            is_alike = len(hit.payload) == len(first.payload) or self._can_pad(hit, first)
+            if hit.description is not first.description or not is_alike:
                 self.flush()
         self._records.append(hit)
         self._times.append((clock_s, time_s))
@@ -50,12 +52,20 @@ class Pipeline:
             return
         records, times, self._records, self._times = self._records, self._times, [], []
         description = records[0].description
-        hits = hits_from(description, [record.payload for record in records])
+        size = max([len(record.payload) for record in records])
+        hits = hits_from(description, [record.payload.ljust(size, b"\0") for record in records])
         if limit := description.full_scale_counts * _CLIPPING_SHARE:
             samples = hits.waveforms.reshape(len(hits), -1)
             self.clipped_hits += int(np.count_nonzero((samples.max(1) >= limit) | (samples.min(1) <= -limit)))
         self._file(
             self._locate(as_model_channels(hits, description, self.locator.card)), list(records), times
+        )
+
+    def _can_pad(self, record: Record, first: Record) -> bool:
+        """Records that end with their hits differ in length, and scoring them singly is slow."""
+        shorter, longer = sorted((len(record.payload), len(first.payload)))
+        return longer <= _MOST_PADDING * shorter and shorter >= paddable_bytes(
+            first.description, self.locator.card
         )
 
     def _locate(self, hits: Hits) -> list[LocatedHit]:

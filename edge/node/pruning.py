@@ -31,11 +31,10 @@ def prune(database: sqlite3.Connection, target_bytes: int, settled_alerts: int) 
             return
 
 
-def shrink(database: sqlite3.Connection, file_bytes: int) -> None:
-    """Give free pages back to the disk, where the file is larger than it may be."""
-    spare = scalar(database, "PRAGMA page_count") - file_bytes // scalar(database, "PRAGMA page_size")
-    if spare > 0 and scalar(database, "PRAGMA freelist_count"):
-        database.executescript(f"PRAGMA incremental_vacuum({min(spare, 4096)})")
+def shrink(database: sqlite3.Connection) -> None:
+    """Give free pages and the journal back to the disk."""
+    pages = _MAX_ROUNDS * _MAX_ROUND_BYTES // scalar(database, "PRAGMA page_size")
+    database.executescript(f"PRAGMA incremental_vacuum({pages}); PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 def _prune_once(database: sqlite3.Connection, wanted: int, target_bytes: int, settled_alerts: int) -> bool:

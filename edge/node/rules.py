@@ -73,6 +73,8 @@ class ZoneWatch:
         self.changes = 0  # grows with each change of its activity
         windows = saved.get("windows", {})
         self._windows = {name: _Window(rule, windows.get(name, {})) for name, rule in rules.items()}
+        for window in self._windows.values():  # a rule made critical since then has yet to be heard
+            window.is_tripped &= self.level in (CRITICAL, window.rule.level)
         self._expires_s = -math.inf
 
     def saved(self) -> dict[str, Any]:
@@ -115,7 +117,7 @@ class ZoneWatch:
                 self.changes += 1
             window.is_tripped = window.is_tripped and window.holds(_RELEASE_SHARE)
         self._expires_s = min((window.expires_s for window in self._windows.values()), default=math.inf)
-        if self.level != WARNING or any(window.is_tripped for window in self._windows.values()):
+        if self.level != WARNING or any(w.is_tripped or w.holds(1) for w in self._windows.values()):
             return []
         return [self._clear("activity has fallen to under half of every rule")]
 

@@ -15,6 +15,7 @@ from edge.node.ledger import Ledger
 from edge.node.listener import Listener
 from edge.node.messages import Log, say
 from edge.node.outbox import Outbox
+from edge.node.parts import Parts
 from edge.node.pipeline import Pipeline
 from edge.node.watchdog import Watchdog
 from edge.node.zones import Zones
@@ -27,6 +28,7 @@ _TICK_S = 0.25
 _ZONE_MESSAGE_S = 5.0
 _PORT_GRACE_S = 1.5  # udev, or an emulator started beside the node, may still be making the port
 _BROKER_GRACE_S = 2.0
+_PULSE_CALM_S = 5.0
 _FAREWELL_S = 5.0
 
 
@@ -59,10 +61,9 @@ class Node:
         self._zones = zones = Zones(deployed.rules, ledger, outbox)
         self._pipeline = pipeline = Pipeline(deployed.locator, ledger, outbox, zones)
         self._listener = listener = Listener(config.health, ledger, conditions, pipeline)
-        self._health = Health(
-            config.health.interval_s, link, listener, pipeline, zones, ledger, outbox, conditions
-        )
-        self._control = Control(config, deployed, self._health, self._commit)
+        parts = Parts(link, listener, pipeline, zones, conditions, ledger, outbox)
+        self._health = Health(config.health.interval_s, parts)
+        self._control = Control(config, deployed, parts, self._settle)
         self._watchdog = Watchdog()
         self._tick_s = self._zones_s = 0.0
         if deployed.is_update:
@@ -131,7 +132,10 @@ class Node:
         self._pipeline.shedder.update(now_s, link.saturated_s, listener.timeline.lag_s, losses)
         self._zones.advance(listener.timeline.clock_s)
         listener.review(now_s, has_backlog=link.waiting_bytes > 0 and listener.fault is None)
-        if listener.is_listening and listener.sensor.is_pulse_due(now_s):
+        has_time = (
+            now_s - link.saturated_s > _PULSE_CALM_S
+        )  # behind a backlog, a response would come too late
+        if listener.is_listening and has_time and listener.sensor.is_pulse_due(now_s):
             link.fire_pulser()
         requests.serve(self._config.state_folder, self._control.handle)
         self._health.review(now_s)
@@ -159,6 +163,11 @@ class Node:
         if self._ledger.corruption:
             self._health.review_store()
             self._ledger.commit()
+
+    def _settle(self) -> None:
+        """Make a request's work durable, and known."""
+        self._commit()
+        self._health.tell_soon()
 
     def _leave(self) -> None:
         outbox, now_s = self._outbox, time.monotonic()

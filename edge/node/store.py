@@ -83,7 +83,7 @@ def open_for_writing(path: Path, journal_bytes: int) -> sqlite3.Connection:
         check(database, path, is_whole=path.stat().st_size <= _WHOLE_CHECK_BYTES)
         database.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = OFF;"
-            "PRAGMA temp_store = MEMORY; PRAGMA cache_size = -1000;"
+            "PRAGMA temp_store = MEMORY; PRAGMA cache_size = -1000; PRAGMA busy_timeout = 50;"
             f"PRAGMA wal_autocheckpoint = {journal_bytes // 8192};"
             f"PRAGMA journal_size_limit = {journal_bytes};"
         )

@@ -6,7 +6,7 @@ from edge.node.ledger import Ledger
 from edge.node.messages import iso_time
 from edge.node.outbox import Outbox
 from edge.node.rule_settings import Rules
-from edge.node.rules import CLEAR, HitMark, LevelChange, ZoneWatch
+from edge.node.rules import CLEAR, CRITICAL, HitMark, LevelChange, ZoneWatch
 
 _ZONE_PREFIX, _UNLOCATED_KEY = "zone/", "unlocated"
 
@@ -30,6 +30,12 @@ class Zones:
         self._saved = dict.fromkeys(self.watches, 0)
         self._announced = dict.fromkeys(self.watches, -1)
         self._has_new_level = True
+        standing = {
+            alert["zone"] for alert in state.get("critical", {}).values() if alert["type"] != "system"
+        }
+        for zone, watch in self.watches.items():
+            if watch.level == CRITICAL and zone not in standing:  # else it could never be acknowledged
+                self._alert(zone, LevelChange(CRITICAL, "hits that were critical before the store broke", {}))
 
     def add(self, zone: str | None, hit: HitMark, time_s: float) -> bool:
         """Whether the hit changed the zone's level."""

@@ -13,7 +13,7 @@ from firmware_bridge.stream import Description, Event, Losses, Pulse, Record, Re
 
 _OLDEST_FIRMWARE = (0x00, 0x25)
 _POLL = b"get_ae_data\nget_tr_data\n"
-_IDLE_POLL_S = 0.02  # the device's buffer holds 0.1 s of samples
+_IDLE_POLL_S = 0.03  # the device's buffer holds 0.1 s of samples
 _QUIET_S = 0.1
 _REPLY_S = 2.0
 _MISSED_STATUS_RECORDS = 4
@@ -27,7 +27,7 @@ class SpotWaveDriver:
         self.setup, self._losses = setup, losses
         self._decoder: SpotWaveDecoder | None = None
         self._replies_due = 0
-        self._heard_s = 0.0
+        self._unheard_s = 0.0
         self._is_idle = False
 
     def start(self, port: Port) -> list[Event]:
@@ -48,7 +48,7 @@ class SpotWaveDriver:
 
     def read(self, port: Port) -> list[Event]:
         assert self._decoder is not None
-        parser = self._decoder.parser
+        parser, started_s = self._decoder.parser, time.monotonic()
         if parser.replies >= self._replies_due:
             if self._is_idle:
                 time.sleep(_IDLE_POLL_S)
@@ -60,10 +60,11 @@ class SpotWaveDriver:
             self._replies_due = 0  # the end of a reply may have been lost, so ask again
         if len(chunk) > 2:
             self._is_idle = False
-        now_s = time.monotonic()
-        if events or len(chunk) > 2:
-            self._heard_s = now_s
-        elif now_s - self._heard_s > _MISSED_STATUS_RECORDS * self.setup.status_interval / 1000:
+        # Only time spent listening counts, so that a stall of the host is not blamed on the device.
+        self._unheard_s += min(time.monotonic() - started_s, 2 * _QUIET_S)
+        if events or (len(chunk) > 2 and parser.is_in_waveform):
+            self._unheard_s = 0.0
+        elif self._unheard_s > _MISSED_STATUS_RECORDS * self.setup.status_interval / 1000:
             self._losses.restarts += bool(chunk)
             raise LinkError("it has stopped recording" if chunk else "it does not answer")
         return events
@@ -94,7 +95,7 @@ class SpotWaveDriver:
 
     def _acquire(self, port: Port) -> list[Event]:
         self._decoder = SpotWaveDecoder(self._description, self.setup, self._losses)
-        self._replies_due, self._heard_s, self._is_idle = 0, time.monotonic(), False
+        self._replies_due, self._unheard_s, self._is_idle = 0, 0.0, False
         port.write(b"start_acq\n")
         return [Restart()]
 

@@ -39,6 +39,10 @@ class ReplyParser:
         self._losses = losses
         self._buffer = bytearray()
 
+    @property
+    def is_in_waveform(self) -> bool:
+        return len(self._buffer) > _LONGEST_LINE_BYTES
+
     def feed(self, chunk: bytes) -> list[Line | Waveform]:
         """An empty `chunk` says that the line is quiet, so that a waveform cut short holds up nothing."""
         buffer = self._buffer
