@@ -8,7 +8,7 @@ import numpy as np
 
 from edge.schema import require
 from firmware_bridge.errors import UserError
-from firmware_bridge.hits import MAX_CHANNELS, MAX_SAMPLES, Acquisition, Hits, volts_from_db
+from firmware_bridge.hits import MAX_CHANNELS, MAX_SAMPLES, Acquisition, Hits
 
 _RATE_TOLERANCE = 1e-4  # far less than the change of wave speed over a day's temperatures
 _PASSBAND = 0.8  # the share of the lower Nyquist frequency that resampling leaves untouched
@@ -29,7 +29,7 @@ class Window:
     channels: tuple[int, ...] = (1,)  # counted from 1
     pretrigger: int | None = None  # None: the window starts where the record does
     highest_hz: float | None = None  # the top of the band that the model uses; None: up to Nyquist
-    fewest_samples: int | None = None  # the shortest record that it was taught on; None: the whole window
+    assumed_pretrigger_s: float | None = None  # for records that state none; None: the window's own
 
     def __post_init__(self) -> None:
         require(self.sample_rate_hz > 0, "sample_rate_hz must be above 0")
@@ -70,12 +70,12 @@ def cut_window(hits: Hits, window: Window) -> np.ndarray:
     """Volts as float32, hits × window channels × window samples, with the channels on one time base."""
     acquisition = hits.acquisition
     check_stream(window, acquisition, hits.channels)
+    _check_length(hits, window)
     step = acquisition.sample_rate_hz / window.sample_rate_hz
     start = _start(window, acquisition)
     rows = [channel - 1 for channel in window.channels]
     end = samples_needed(window, acquisition) + math.ceil(_MARGIN_SAMPLES * max(1, step))
     volts = np.multiply(hits.waveforms[:, rows, :end], acquisition.volts_per_count, dtype=np.float32)
-    _check_length(hits, volts, window)
     if abs(step - 1) > _RATE_TOLERANCE:
         volts = _resample(volts, step, start, window.samples)
     else:
@@ -98,22 +98,19 @@ def delayed(records: np.ndarray, delay_samples: np.ndarray) -> np.ndarray:
 
 def _start(window: Window, acquisition: Acquisition) -> float:
     """Where the window starts, in the record's samples."""
-    if window.pretrigger is None or acquisition.pretrigger is None:
+    pretrigger: float | None = acquisition.pretrigger
+    if pretrigger is None and window.assumed_pretrigger_s is not None:
+        pretrigger = window.assumed_pretrigger_s * acquisition.sample_rate_hz
+    if window.pretrigger is None or pretrigger is None:
         return 0.0
-    return acquisition.pretrigger - window.pretrigger * acquisition.sample_rate_hz / window.sample_rate_hz
+    return pretrigger - window.pretrigger * acquisition.sample_rate_hz / window.sample_rate_hz
 
 
-def _check_length(hits: Hits, volts: np.ndarray, window: Window) -> None:
+def _check_length(hits: Hits, window: Window) -> None:
     acquisition = hits.acquisition
     step = acquisition.sample_rate_hz / window.sample_rate_hz
-    filled = (hits.samples - _start(window, acquisition)) / step + _SLACK_SAMPLES
-    if filled >= window.samples:
+    if (hits.samples - _start(window, acquisition)) / step + _SLACK_SAMPLES >= window.samples:
         return
-    # A front end that ends a record with its hit leaves out only signal below the threshold.
-    if window.fewest_samples and filled >= window.fewest_samples and acquisition.threshold_db is not None:
-        tail = volts[..., -math.ceil(_MARGIN_SAMPLES * step) :]
-        if np.abs(tail).max(initial=0) < volts_from_db(acquisition.threshold_db):
-            return
     raise MismatchError(
         f"the records have {hits.samples} samples, and the model needs "
         f"{samples_needed(window, acquisition)} at this rate and pretrigger; record longer hits"

@@ -27,9 +27,7 @@ class Decider:
         self._cell_xy_mm = np.array(readout.cell_xy_mm, np.float32) if readout.cell_xy_mm else None
         if self._cell_xy_mm is not None:
             cells = self._cell_xy_mm[:, 0] + 1j * self._cell_xy_mm[:, 1]
-            distance = np.abs(cells[:, None] - cells)
-            pitch = np.partition(distance, min(3, len(cells) - 1), axis=1)[:, min(3, len(cells) - 1), None]
-            self._around = distance <= _PEAK_RADIUS_CELLS * pitch
+            self._around = np.abs(cells[:, None] - cells) <= _PEAK_RADIUS_CELLS * readout.cell_pitch_mm
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         """The calibrated probability behind each score."""

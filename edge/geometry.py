@@ -40,3 +40,14 @@ def grid_points(size: Point, columns: int, rows: int) -> np.ndarray:
     """The centres of a grid's cells, (rows · columns) × 2, with x running fastest."""
     x, y = np.meshgrid((np.arange(columns) + 0.5) / columns, (np.arange(rows) + 0.5) / rows)
     return np.stack([x.ravel(), y.ravel()], axis=1) * size
+
+
+def bilinear(position: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The four lattice points around each position (n × 2, in lattice steps), and their weights.
+
+    The lattice has `counts` columns and rows, and is numbered with x running fastest.
+    """
+    corner = np.clip(np.floor(position), 0, counts - 2).astype(int)
+    x, y = np.clip(position - corner, 0, 1).T
+    points = (corner[:, 1] * counts[0] + corner[:, 0])[:, None] + np.array([0, 1, counts[0], counts[0] + 1])
+    return points, np.stack([(1 - x) * (1 - y), x * (1 - y), (1 - x) * y, x * y], axis=1)

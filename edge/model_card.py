@@ -17,6 +17,7 @@ class Readout:
     scores: Literal["logits", "probabilities"] = "logits"
     cell_zones: tuple[int, ...] = ()  # each cell's zone, -1 for none; empty where the scores are the zones'
     cell_xy_mm: tuple[Point, ...] = ()
+    cell_pitch_mm: float = 20.0
     has_unknown: bool = False
     temperature: float = 1.0  # divides the logits, so that confidence matches accuracy
     min_confidence: float = 0.5  # below it a hit gets no zone

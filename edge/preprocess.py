@@ -5,10 +5,12 @@ from typing import Literal
 
 import numpy as np
 
+from edge.bands import banded
 from edge.conversion import Window, cut_window
+from edge.whitening import whitened
 from firmware_bridge.hits import Hits
 
-Normalization = Literal["none", "peak", "rms", "standard", "min-max", "root"]
+Normalization = Literal["none", "peak", "rms", "standard", "min-max", "root", "white", "bands"]
 
 _TINY = np.float32(1e-20)
 
@@ -28,7 +30,12 @@ def prepare(hits: Hits, settings: Preprocessing) -> np.ndarray:
 
 
 def network_input(volts: np.ndarray, settings: Preprocessing) -> np.ndarray:
-    values = _normalized(volts, settings.normalization, (2,) if settings.per_channel else (1, 2))
+    if settings.normalization == "white":
+        values = whitened(volts, settings.window)
+    elif settings.normalization == "bands":
+        values = banded(volts, settings.window)
+    else:
+        values = _normalized(volts, settings.normalization, (2,) if settings.per_channel else (1, 2))
     if settings.scale != 1:
         values = values * np.float32(settings.scale)
     return np.ascontiguousarray(values.swapaxes(1, 2) if settings.channels_last else values, np.float32)

@@ -68,7 +68,7 @@ class Plate:
 @dataclass(frozen=True)
 class Sensor:
     position_mm: Point
-    diameter_mm: float = 3.0  # of the sensitive face
+    diameter_mm: float = 6.0  # of the sensitive face
 
     def __post_init__(self) -> None:
         require(0 < self.diameter_mm <= 50, "diameter_mm must be above 0 and at most 50")

@@ -1,0 +1,47 @@
+"""Accuracy on measured hits: train on calibration.npz with default options, score test.npz in int8.
+
+python benchmarks/accuracy_measured.py DATA, where DATA/real holds aluminium-plate and cfrp-panel.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from scoring import Score, fit_and_export, float_right, score
+
+
+def measure(title: str, folder: Path, work: Path, *options: object) -> Score:
+    model = work / title.replace(" ", "-")
+    bundle, fit, export = fit_and_export(model, "--hits", folder / "calibration.npz", *options)
+    result = score(bundle, folder / "test.npz")
+    elsewhere = folder / "elsewhere.npz"
+    refused = f"{1 - score(bundle, elsewhere).has_zone.mean():.1%}" if elsewhere.exists() else "-"
+    in_float = float_right(model, folder / "test.npz")
+    print(
+        f"| {title} | {result.cells()} | {in_float} | {refused} | {fit.seconds:.0f} | {export.seconds:.1f} |",
+        flush=True,
+    )
+    return result
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    real = parser.parse_args().data / "real"
+    print(
+        "| Set | best_zone right | Given a zone | Right among those | Right in float | No zone, elsewhere | Fit, s | Export, s |"
+    )
+    print("|---" * 8 + "|")
+    with tempfile.TemporaryDirectory() as name:
+        work = Path(name)
+        measure("aluminium-plate", real / "aluminium-plate", work)
+        measure("cfrp-panel all", real / "cfrp-panel", work)
+        singles = [measure(f"cfrp-panel {n}", real / "cfrp-panel", work, "--channel", n) for n in range(1, 9)]
+    print(
+        f"\nMean of the single sensors of cfrp-panel: {np.mean([each.right.mean() for each in singles]):.1%}"
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Fitting the simulated plate and its sensors to calibration hits."""

@@ -1,0 +1,185 @@
+"""The hit files given to `fit`: checked, labelled, and cut to one window."""
+
+from collections import Counter
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+
+import numpy as np
+
+from edge.conversion import Window, cut_window
+from edge.schema import require, suggestion
+from edge.site import MAX_ZONES, Site
+from firmware_bridge.errors import UserError
+from firmware_bridge.hits import Acquisition, Hits
+from zone_training.progress import say
+
+NOISE_KINDS = ("noise", "electrical", "rubbing")
+NO_ZONE = -1
+_SAME_POINT_MM = 3.0
+
+HitFiles = dict[Path, Hits]
+
+
+@dataclass(frozen=True, eq=False)
+class Recordings:
+    """A row per hit."""
+
+    volts: np.ndarray  # hits × channels × window samples
+    zone_index: np.ndarray  # NO_ZONE for noise, and for sources outside every zone
+    xy_mm: np.ndarray  # NaN where unknown
+    group: np.ndarray
+    is_noise: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.volts)
+
+    def __getitem__(self, rows: np.ndarray) -> "Recordings":
+        return Recordings(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    def points(self) -> np.ndarray:
+        """A number for each hit that it shares with the others at its position. Unplaced hits share none."""
+        cells = np.rint(self.xy_mm / _SAME_POINT_MM)
+        unplaced = np.isnan(cells).any(axis=1)
+        cells[unplaced] = 1e9 + np.flatnonzero(unplaced)[:, None]
+        return np.unique(cells, axis=0, return_inverse=True)[1].ravel()
+
+
+def choose_channels(files: HitFiles, chosen: list[int]) -> tuple[int, ...]:
+    for path, hits in files.items():
+        for channel in chosen:
+            require(
+                1 <= channel <= hits.channels,
+                f"--channel {channel}: {path} has channels 1 to {hits.channels}; they count from 1",
+            )
+    counts = {hits.channels for hits in files.values()}
+    require(
+        chosen or len(counts) == 1, "the hit files differ in their number of channels; choose with --channel"
+    )
+    return tuple(sorted(set(chosen))) or tuple(range(1, counts.pop() + 1))
+
+
+def gather(
+    files: HitFiles, window: Window, site: Site | None, noise_kinds: list[str]
+) -> tuple[Recordings, tuple[str, ...]]:
+    """The usable hits of all files, and the zones' names."""
+    noise_kinds = [kind.strip().casefold() for kind in noise_kinds]
+    kinds = {path: np.char.lower(_texts(hits.kind, hits)) for path, hits in files.items()}
+    present = sorted(set(np.concatenate(list(kinds.values())).tolist()) - {""})
+    for kind in noise_kinds:
+        hint = suggestion(kind, present) if present else "the hits have no kinds"
+        require(kind in present, f"--noise-kind {kind}: no hit is of that kind; {hint}")
+    if taken := [kind for kind in present if kind in (*NOISE_KINDS, *noise_kinds)]:
+        say(f"Taken as noise: {', '.join(taken)}")
+    noise = {path: np.isin(kind, taken) for path, kind in kinds.items()}
+    labels = {path: np.where(noise[path], "", _texts(hits.zone, hits)) for path, hits in files.items()}
+    zones = (
+        tuple(site.zone_outlines_mm) if site else _zone_names(np.concatenate(list(labels.values())), files)
+    )
+    parts = []
+    for path, hits in files.items():
+        try:
+            parts.append(_usable(path, hits, window, labels[path], noise[path], zones, site))
+        except UserError as error:
+            raise UserError(f"{path}: {error}") from None
+    columns = (np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Recordings))
+    return Recordings(*columns), zones
+
+
+def as_hits(volts: np.ndarray, zones: np.ndarray, window: Window, acquisition: Acquisition) -> Hits:
+    """Windows as a hit file holds them, with each channel back at its own number."""
+    step_volts = max(float(np.abs(volts).max()), 1e-12) / 32767
+    waveforms = np.zeros((len(volts), max(window.channels), window.samples), np.int16)
+    waveforms[:, [channel - 1 for channel in window.channels]] = np.rint(volts / step_volts)
+    settings = replace(
+        acquisition,
+        sample_rate_hz=window.sample_rate_hz,
+        volts_per_count=step_volts,
+        pretrigger=window.pretrigger,
+    )
+    return Hits(waveforms, settings, zone=zones)
+
+
+def _texts(column: np.ndarray | None, hits: Hits) -> np.ndarray:
+    return np.full(len(hits), "") if column is None else column
+
+
+def _zone_names(labels: np.ndarray, files: HitFiles) -> tuple[str, ...]:
+    source = ", ".join(map(str, files))
+    counts = Counter(labels[labels != ""].tolist())
+    require(counts, f"{source}: no hit has a zone label; add a 'zone' array, or give positions and a --site")
+    require(
+        len(counts) > 1, f"{source}: every hit is in zone '{next(iter(counts))}'; record at least two zones"
+    )
+    require(len(counts) <= MAX_ZONES, f"{source}: there are {len(counts)} zones; the limit is {MAX_ZONES}")
+    spellings: dict[str, str] = {}
+    for name in counts:
+        other = spellings.setdefault(name.casefold(), name)
+        require(
+            other == name,
+            f"{source}: zones '{other}' and '{name}' differ only in letter case; use one spelling",
+        )
+    for name, count in counts.items():
+        require(
+            count > 1,
+            f"{source}: zone '{name}' has only one hit; record at least 2 in each zone, better 5 or more",
+        )
+    return tuple(sorted(counts, key=lambda name: (not name.isdecimal(), len(name) * name.isdecimal(), name)))
+
+
+def _usable(
+    path: Path,
+    hits: Hits,
+    window: Window,
+    labels: np.ndarray,
+    is_noise: np.ndarray,
+    zones: tuple[str, ...],
+    site: Site | None,
+) -> Recordings:
+    numbers = {name.casefold(): number for number, name in enumerate(zones)} | {"": NO_ZONE}
+    numbers |= {name: number for number, name in enumerate(zones)}
+    for label in np.unique(labels).tolist():
+        require(
+            label in numbers or label.casefold() in numbers,
+            f"the site has no zone '{label}'; {suggestion(label, zones)}",
+        )
+    zone_index = np.array([numbers.get(label, numbers.get(label.casefold())) for label in labels.tolist()])
+    xy_mm = np.full((len(hits), 2), np.nan) if hits.xy_mm is None else hits.xy_mm.copy()
+    xy_mm[is_noise | ~np.isfinite(xy_mm).all(axis=1)] = np.nan
+    usable = is_noise | (zone_index != NO_ZONE)
+    if site:
+        zone_index = _zones_on_site(site, xy_mm, zone_index, zones)
+        usable |= np.isfinite(xy_mm[:, 0])
+    require(
+        usable.any(),
+        "no hit has a zone label" + (" or a position" if site else "") + "; add them, or leave it out",
+    )
+    if not usable.all():
+        say(f"{path}: left out {(~usable).sum()} hits without a label")
+    volts = cut_window(hits[usable], window)
+    flat = np.argwhere(np.ptp(volts, axis=2) == 0)
+    if len(flat):
+        raise UserError(
+            f"channel {window.channels[flat[0, 1]]} is flat in hit {np.flatnonzero(usable)[flat[0, 0]] + 1}; "
+            "remove such hits, or leave a dead sensor out with --channel"
+        )
+    volts -= volts.mean(axis=2, keepdims=True)
+    return Recordings(
+        volts, zone_index[usable], xy_mm[usable], _texts(hits.group, hits)[usable], is_noise[usable]
+    )
+
+
+def _zones_on_site(site: Site, xy_mm: np.ndarray, labelled: np.ndarray, zones: tuple[str, ...]) -> np.ndarray:
+    """Each hit's zone: its label, which must agree with its position, or else the zone at its position."""
+    placed = np.isfinite(xy_mm[:, 0])
+    # A hit on a border or a rim may be written down on either side of it.
+    nearby = xy_mm + _SAME_POINT_MM * np.array([[x, y] for x in (0, -1, 1) for y in (0, -1, 1)])[:, None]
+    near_zones = site.zone_index(nearby)
+    off_plate = placed & ~site.on_plate(nearby).any(axis=0)
+    elsewhere = placed & (labelled != NO_ZONE) & ~(near_zones == labelled).any(axis=0)
+    for row in np.flatnonzero(off_plate | elsewhere)[:1]:
+        where = "is off the plate" if off_plate[row] else f"is not in its zone '{zones[labelled[row]]}'"
+        raise UserError(
+            f"hit {row + 1} at ({xy_mm[row, 0]:g}, {xy_mm[row, 1]:g}) {where}; positions are in mm from the "
+            "plate's lower left corner, and grid zones count from there with x running fastest"
+        )
+    return np.where(labelled == NO_ZONE, near_zones[0], labelled)
