@@ -56,6 +56,7 @@ def export_model(model: FloatModel, formats: Sequence[str] = ("onnx",), weights_
     if graph.fixed_batch(network):
         inputs = (row[None] for batch in inputs for row in batch)
     quantized = quantize(network, inputs, weights_only)
+    weights_only = not quantized.integer_nodes
     networks = {name: _write(name, quantized, prepare(hits[:1], card.preprocessing)) for name in formats}
     bundle = _bundle(card, networks, hits, _known_hits(hits, card, answers))
     rounded = {name: Locator(bundle, name) for name in formats}

@@ -18,6 +18,7 @@ from export.weights import Weights, round_weights
 # These move or select values, so their output keeps the input's scale.
 MOVERS = {"Flatten", "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
 _RESCALERS = {"Add", "AveragePool", "Concat", "GlobalAveragePool"}
+_AVERAGES = {"AveragePool", "GlobalAveragePool", "ReduceMean", "ReduceSum"}
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,11 @@ def _feeding(model: ModelProto, ends: list[NodeProto], stops: Iterable[str] = ()
 def _choose(model: ModelProto, layers: dict[str, Layer]) -> tuple[set[str], set[str], dict[str, str]]:
     """The integer nodes, the integer results, and for each rounded tensor the one whose range it takes."""
     hidden = _feeding(model, [node for node in model.graph.node if node.output[0] in layers])
+    # A last convolution is rounded too if its results are averaged, which leaves the scores fine enough.
+    averaged = _feeding(model, [node for node in model.graph.node if node.op_type in _AVERAGES])
+    hidden |= (
+        averaged & layers.keys() & {node.output[0] for node in model.graph.node if node.op_type == "Conv"}
+    )
     readers = Counter(name for node in model.graph.node for name in graph.reads(node))
     nodes: set[str] = set()
     origins: dict[str, str] = {}  # for each integer result, the node that set its scale

@@ -9,7 +9,8 @@ from onnx.helper import make_node
 
 from edge.boards import load_board
 from edge.bundle import load_bundle
-from edge.locator import Locator
+from edge.locator import Locator, score
+from edge.runtimes import open_network
 from export import command
 from export.cli import main
 from export.exporter import export_model
@@ -100,6 +101,21 @@ def test_dead_channels_export(runtime):
     weights = filter_bank()
     weights["filters"][0], weights["filters"][2], weights["offsets"][2] = 0, 1e-30, 0.01
     assert export_model(with_weights(**weights), [runtime]).comparisons[runtime].same == 60
+
+
+@pytest.mark.parametrize(("pool", "in_float"), [("GlobalAveragePool", False), ("GlobalMaxPool", True)])
+def test_a_last_convolution_is_rounded_only_where_averaging_keeps_the_scores_fine(pool, in_float):
+    nodes = [
+        make_node("Conv", ["x", "filters"], ["bands"]),
+        make_node("Abs", ["bands"], ["sizes"]),
+        make_node(pool, ["sizes"], ["y"]),
+    ]
+    network = make_graph(nodes, {"filters": filter_bank()["filters"][::2] * 20}, ["hits", 1, SAMPLES])
+    export = export_model(replace(make_model(), onnx=network.SerializeToString()), ["onnx", "tflite"])
+    assert export.weights_only == in_float
+    for runtime, content in export.bundle.networks.items():
+        scores = score(open_network(runtime, content), export.bundle.card, make_hits(300))
+        assert len(np.unique(scores)) > 256  # all that 8 bits could give
 
 
 def test_known_answers_hold_only_the_channels_and_samples_in_use():

@@ -145,6 +145,24 @@ class Builder:
         )
         return self.cast(filler, value.scale)
 
+    def sliced(self, value: Value, cuts: dict[int, slice]) -> Value:
+        spans = [range(size)[cuts.get(axis, slice(None))] for axis, size in enumerate(value.shape)]
+        like = replace(value, shape=tuple(map(len, spans)))
+        if like == value:
+            return value
+        stored = value.stored(spans, range(1))
+        bounds = [[getattr(span, part) for span in stored] for part in ("start", "stop", "step")]
+        return self.emit("STRIDED_SLICE", [value, *map(self.file.integers, bounds)], like, "StridedSlice")
+
+    def joined(self, parts: Sequence[Value], axis: int) -> Value:
+        """`parts` share their order and scale."""
+        if len(parts) == 1:
+            return parts[0]
+        shape = list(parts[0].shape)
+        shape[axis] = sum(part.shape[axis] for part in parts)
+        like = replace(parts[0], shape=tuple(shape))
+        return self.emit("CONCATENATION", parts, like, "Concatenation", axis=like.stored_axis(axis))
+
     def reduced(self, name: str, value: Value, axes: Sequence[int]) -> Value:
         """A reduction that keeps its axes, with length 1."""
         axes = [axis % len(value.shape) for axis in axes]

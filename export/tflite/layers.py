@@ -24,10 +24,17 @@ def _convolution(step: Step) -> Value:
     like = Value(-1, step.shape, value.order, step.scale)
     groups = step.settings.get("group", 1)
     if groups > 1 and kernel.shape[-1] == 1:
-        inputs = [value.index, *_parameters(step, value, kernel.swapaxes(0, 3), axis=3)]
+        inputs = [value.index, *_parameters(step, value, kernel, axis=3)]
         fields["depthMultiplier"] = len(kernel) // groups
         return step.builder.emit("DEPTHWISE_CONV_2D", inputs, like, "DepthwiseConv2D", **fields)
-    return step.builder.emit("CONV_2D", [value, *_parameters(step, value, kernel)], like, "Conv2D", **fields)
+    # One convolution for each group: tflite-runtime has only its slow reference kernel for groups in int8.
+    width, depth, parts = len(kernel) // groups, kernel.shape[-1], []
+    for group in range(groups):
+        source = step.builder.sliced(value, {1: slice(group * depth, (group + 1) * depth)})
+        inputs = [source.index, *_parameters(step, value, kernel, slice(group * width, (group + 1) * width))]
+        part = replace(like, shape=(like.shape[0], width, *like.shape[2:]))
+        parts.append(step.builder.emit("CONV_2D", inputs, part, "Conv2D", **fields))
+    return step.builder.joined(parts, 1)
 
 
 def _dense(step: Step) -> Value:
@@ -57,12 +64,16 @@ def _kernel(step: Step) -> np.ndarray:
     return step.weights.codes if isinstance(step.weights, Weights) else step.weights.kernel
 
 
-def _parameters(step: Step, value: Value, kernel: np.ndarray, axis: int = 0) -> list[int]:
-    """The tensors of the kernel, which has its output channels along `axis`, and of the bias."""
+def _parameters(
+    step: Step, value: Value, kernel: np.ndarray, rows: slice = slice(None), axis: int = 0
+) -> list[int]:
+    """The tensors of the kernel and the bias for some `rows`. The output channels go along `axis`."""
     file, weights = step.builder.file, step.weights
     assert weights is not None
+    kernel = kernel[rows].swapaxes(0, axis)
     if not isinstance(weights, Weights):
-        return [file.constant(kernel), file.constant(weights.bias)]
+        return [file.constant(kernel), file.constant(weights.bias[rows])]
+    weights = Weights(kernel, weights.steps[rows], weights.bias[rows])
     codes = file.constant(kernel, weights.steps, axis)
     if value.scale:
         return [codes, file.constant(*weights.integer_bias(value.scale.step))]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from export.tflite.builder import Builder, Value
+from export.tflite.builder import Value
 from export.tflite.step import Operator, Step, UnsupportedForm
 
 
@@ -21,21 +21,7 @@ def _concatenation(step: Step) -> Value:
     builder = step.builder
     first = next(item for item in step.inputs if isinstance(item, Value))
     parts = [builder.cast(builder.operand(item, first.order), step.scale) for item in step.inputs]
-    like = Value(-1, step.shape, first.order, step.scale)
-    axis = like.stored_axis(step.settings["axis"])
-    return builder.emit("CONCATENATION", parts, like, "Concatenation", axis=axis)
-
-
-def _sliced(builder: Builder, value: Value, cuts: dict[int, slice]) -> Value:
-    spans = [range(size)[cuts.get(axis, slice(None))] for axis, size in enumerate(value.shape)]
-    if any(span.step < 0 or not span for span in spans):
-        raise UnsupportedForm("that runs backwards or is empty")
-    stored = value.stored(spans, range(1))
-    bounds = [
-        builder.file.integers([getattr(span, part) for span in stored]) for part in ("start", "stop", "step")
-    ]
-    like = replace(value, shape=tuple(map(len, spans)))
-    return builder.emit("STRIDED_SLICE", [value, *bounds], like, "StridedSlice")
+    return builder.joined(parts, step.settings["axis"])
 
 
 def _slice(step: Step) -> Value:
@@ -45,14 +31,16 @@ def _slice(step: Step) -> Value:
         int(axis) % len(step.shape): slice(int(start), int(end), int(stride))
         for axis, start, end, stride in zip(axes, starts, ends, strides, strict=True)
     }
-    return _sliced(step.builder, step.value, cuts)
+    if min(strides) < 0 or 0 in step.shape:
+        raise UnsupportedForm("that runs backwards or is empty")
+    return step.builder.sliced(step.value, cuts)
 
 
 def _split(step: Step) -> list[Value]:
     axis = step.settings.get("axis", 0) % len(step.shape)
     ends = np.cumsum([shape[axis] for shape in step.shapes]).tolist()
     return [
-        _sliced(step.builder, step.value, {axis: slice(end - shape[axis], end)})
+        step.builder.sliced(step.value, {axis: slice(end - shape[axis], end)})
         for shape, end in zip(step.shapes, ends, strict=True)
     ]
 
