@@ -32,7 +32,8 @@ class Locator:
     def __init__(self, bundle: Bundle, runtime: str | None = None) -> None:
         self.bundle, self.card = bundle, bundle.card
         self._decider = Decider(self.card)
-        self._zones = np.array(self.card.zones, object)
+        self._zones = np.array(self.card.zones or (None,), object)
+        self._kinds = np.array([(kind.name, kind.simulated_only) for kind in self.card.readout.kinds], object)
         stated = self.card.acquisition.threshold_db
         self._threshold_db = noise.threshold_db(bundle.known_hits) if stated is None else stated
         self.runtime_name, self._network = _first_that_works(bundle, runtime)
@@ -44,14 +45,17 @@ class Locator:
             decisions = self._decider.decide(self._network(prepare(batch, self.card.preprocessing)))
             best_zones = self._zones[decisions.best_zone]
             zones = np.where(decisions.located, best_zones, None)
-            confidences = decisions.confidence.astype(float).round(4)
-            places = zip(zones, best_zones, confidences.tolist(), _positions(decisions.xy_mm), strict=False)
+            confidences = (
+                decisions.confidence.astype(float).round(4).tolist() if self.card.zones else repeat(None)
+            )
+            kinds = repeat((None, None)) if decisions.kind is None else self._kinds[decisions.kind].tolist()
+            places = zip(zones, best_zones, confidences, _positions(decisions.xy_mm), kinds, strict=False)
             located += self._describe(batch, places)
         return located
 
     def features(self, hits: Hits) -> list[LocatedHit]:
         """The same fields with the AE features alone, for hits that cannot be scored."""
-        nowhere = repeat((None, None, None, (None, None)))
+        nowhere = repeat((None, None, None, (None, None), (None, None)))
         return [hit for batch in batches(hits) for hit in self._describe(batch, nowhere)]
 
     def _describe(self, hits: Hits, places: Iterator[tuple[Any, ...]]) -> list[LocatedHit]:
@@ -64,7 +68,8 @@ class Locator:
                 "confidence": confidence,
                 "x_mm": x_mm,
                 "y_mm": y_mm,
-                "kind": None,
+                "kind": kind,
+                "kind_simulated": kind_simulated,
                 "amplitude_db": amplitude_db,
                 "rise_time_s": rise_time_s,
                 "duration_s": duration_s,
@@ -76,6 +81,7 @@ class Locator:
                 best_zone,
                 confidence,
                 (x_mm, y_mm),
+                (kind, kind_simulated),
             ) in zip(
                 features.amplitude_db.round(3).tolist(),
                 features.rise_time_s.tolist(),

@@ -11,8 +11,18 @@ from firmware_bridge.hits import Acquisition
 
 
 @dataclass(frozen=True)
+class Kind:
+    name: str
+    is_noise: bool = False
+    simulated_only: bool = False  # no measured hit of this kind was among those that it learned from
+
+
+@dataclass(frozen=True)
 class Readout:
-    """What the network's one output means: a score for each zone or cell, then perhaps one for "unknown"."""
+    """What the network's one output means.
+
+    It holds a score for each zone or cell, then perhaps one for "unknown", then one for each kind.
+    """
 
     scores: Literal["logits", "probabilities"] = "logits"
     cell_zones: tuple[int, ...] = ()  # each cell's zone, -1 for none; empty where the scores are the zones'
@@ -21,6 +31,7 @@ class Readout:
     has_unknown: bool = False
     temperature: float = 1.0  # divides the logits, so that confidence matches accuracy
     min_confidence: float = 0.5  # below it a hit gets no zone
+    kinds: tuple[Kind, ...] = ()
 
     def __post_init__(self) -> None:
         require(self.temperature > 0, "temperature must be above 0")
@@ -38,7 +49,8 @@ class ModelCard:
     summary: tuple[str, ...] = ()  # what `fit` reported, a sentence each
 
     def __post_init__(self) -> None:
-        require(self.zones and all(self.zones), "every zone needs a name")
+        require(self.zones or self.readout.kinds, "a model needs zones or kinds")
+        require(all(self.zones), "every zone needs a name")
         require(len(set(self.zones)) == len(self.zones), "two zones have the same name")
         require(
             all(-1 <= zone < len(self.zones) for zone in self.readout.cell_zones), "a cell has no such zone"
@@ -47,4 +59,4 @@ class ModelCard:
     @property
     def score_count(self) -> int:
         """The width of the network's output."""
-        return len(self.readout.cell_zones or self.zones) + self.readout.has_unknown
+        return len(self.readout.cell_zones or self.zones) + self.readout.has_unknown + len(self.readout.kinds)

@@ -5,12 +5,11 @@ from typing import Literal
 
 import numpy as np
 
-from edge.bands import banded
+from edge import bands
 from edge.conversion import Window, cut_window
-from edge.whitening import whitened
 from firmware_bridge.hits import Hits
 
-Normalization = Literal["none", "peak", "rms", "standard", "min-max", "root", "white", "bands"]
+Normalization = Literal["none", "peak", "rms", "standard", "min-max", "root", "envelopes", "phases"]
 
 _TINY = np.float32(1e-20)
 
@@ -30,10 +29,10 @@ def prepare(hits: Hits, settings: Preprocessing) -> np.ndarray:
 
 
 def network_input(volts: np.ndarray, settings: Preprocessing) -> np.ndarray:
-    if settings.normalization == "white":
-        values = whitened(volts, settings.window)
-    elif settings.normalization == "bands":
-        values = banded(volts, settings.window)
+    if settings.normalization == "envelopes":
+        values = bands.envelopes(volts, settings.window)
+    elif settings.normalization == "phases":
+        values = bands.phases(volts, settings.window)
     else:
         values = _normalized(volts, settings.normalization, (2,) if settings.per_channel else (1, 2))
     if settings.scale != 1:

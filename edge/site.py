@@ -222,6 +222,11 @@ class Site:
             for column in range(columns)
         }
 
+    @property
+    def fittings(self) -> tuple[Patch | Stiffener, ...]:
+        """All that is fixed to the plate."""
+        return (*self.clamps, *self.masses, *self.stiffeners)
+
     def zone_index(self, xy_mm: np.ndarray) -> np.ndarray:
         """The index of the zone at each point (… × 2), or -1 where there is none."""
         # A point on the plate's far edge belongs to the zone that ends there.

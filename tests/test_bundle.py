@@ -42,7 +42,7 @@ def test_the_version_follows_the_content():
 @pytest.mark.parametrize("runtime", ["onnx", "tflite"])
 def test_a_bundle_of_format_version_1_still_locates(runtime):
     bundle, hits = load_bundle(VERSION_1), make_hits(9)
-    assert bundle.version == "9a6f57247786"
+    assert bundle.version == "e0d860b63c08"
     located = Locator(bundle, runtime).locate(hits)
     assert [hit["zone"] for hit in located] == hits.zone.tolist()
     assert [hit["x_mm"] for hit in located[:3]] == pytest.approx([50, 150, 250], abs=2)

@@ -15,7 +15,7 @@ from firmware_bridge.errors import UserError
 from tests.models import make_bundle, make_hits
 from tests.test_bundle import VERSION_1
 
-PLACE = ["zone", "best_zone", "confidence", "x_mm", "y_mm", "kind"]
+PLACE = ["zone", "best_zone", "confidence", "x_mm", "y_mm", "kind", "kind_simulated"]
 FEATURES = ["amplitude_db", "rise_time_s", "duration_s", "counts", "energy_eu"]
 
 

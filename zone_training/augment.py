@@ -1,4 +1,4 @@
-"""Random changes that leave a hit's place alone: its source, the sensor's coupling, the trigger, the noise."""
+"""Random changes that leave a hit's place alone: source, coupling, trigger and noise."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -84,7 +84,7 @@ def add_noise(records: np.ndarray, rng: Rng) -> np.ndarray:
 
 def clip(records: np.ndarray, rng: Rng, share: float = 0.25) -> np.ndarray:
     each = (len(records), 1, 1)
-    limit = peaks(records) * np.where(rng.random(each) < share, uniform(rng, 0.3, 1, *each), np.float32(1))
+    limit = peaks(records) * np.where(rng.random(each) < share, uniform(rng, 0.15, 1, *each), np.float32(1))
     return np.clip(records, -limit, limit)
 
 
@@ -97,8 +97,11 @@ def augmented(records: np.ndarray, rng: Rng) -> np.ndarray:
     return records
 
 
-def strangers(like: np.ndarray, pretrigger: int, rng: Rng) -> np.ndarray:
-    """Records that come from no source in a zone: interference, rubbing, and hits with garbled echoes."""
+def strangers(like: np.ndarray, pretrigger: int, rng: Rng) -> tuple[np.ndarray, np.ndarray]:
+    """Records that come from no source in a zone: interference, rubbing, and hits with garbled echoes.
+
+    Also the kind of noise that each resembles, or "" for a garbled hit, which may well be damage.
+    """
     count, _, samples = like.shape
     each = (count, 1, 1)
     time = np.arange(samples, dtype=np.float32) - pretrigger
@@ -112,7 +115,9 @@ def strangers(like: np.ndarray, pretrigger: int, rng: Rng) -> np.ndarray:
     )
     hiss = rng.standard_normal(like.shape, np.float32)
     spectra = fft.rfft(like)
-    garbled = fft.irfft(spectra * polar(np.float32(0), uniform(rng, 0, 6.3, *spectra.shape)), samples)
+    garbled = fft.irfft(
+        spectra * polar(np.zeros(1, np.float32), uniform(rng, 0, 6.3, *spectra.shape)), samples
+    )
     envelope = np.sqrt(np.abs(fft.irfft(fft.rfft(np.square(like))[..., :24], samples)))
     choice = rng.choice(5, each, p=(0.25, 0.1, 0.15, 0.2, 0.3))
     options = (spikes, hum * (time >= 0), hiss * swell, garbled * swell, garbled * envelope / peaks(envelope))
@@ -121,4 +126,5 @@ def strangers(like: np.ndarray, pretrigger: int, rng: Rng) -> np.ndarray:
     corner = log_uniform(rng, 0.01, 0.1, *each), log_uniform(rng, 0.2, 1, *each)
     share = np.linspace(1e-4, 1, spectra.shape[-1], dtype=np.float32)
     band = 1 / ((1 + corner[0] / (1j * share)) * (1 + 1j * share / corner[1])) ** 2
-    return add_noise(fft.irfft(spectra * band, samples) * peaks(like), rng).astype(np.float32)
+    resembles = np.array(["electrical", "electrical", "rubbing", "rubbing", ""])[choice.ravel()]
+    return add_noise(fft.irfft(spectra * band, samples) * peaks(like), rng).astype(np.float32), resembles

@@ -15,13 +15,16 @@ def main(argv: list[str] | None = None) -> int:
     return run_command("edge-train", lambda: _run(arguments.pop("command"), arguments))
 
 
-def _run(command: str, arguments: dict) -> int | None:
+def _run(command: str, arguments: dict) -> None:
     options = FitOptions(**arguments) if command == "fit" else None
     for package in ("torch", "scipy", "matplotlib", "tqdm"):
         require(find_spec(package), f'training needs {package}; in a clone, run pip install ".[train]"')
     from zone_training import commands
 
-    return commands.fit(options) if options else commands.check(arguments["site"], arguments["output"])
+    if options:
+        commands.fit(options)
+    else:
+        commands.check(arguments["site"], arguments["output"])
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -10,7 +10,7 @@ from edge.site import Site, load_site
 from export.model_folder import FloatModel, check_destination, save_model
 from firmware_bridge.errors import UserError
 from firmware_bridge.hit_file import load_hits
-from zone_training import layout, windows
+from zone_training import layout, trainer, windows
 from zone_training.fit_hits import HitsFit
 from zone_training.fit_site import SiteFit
 from zone_training.options import FitOptions
@@ -23,23 +23,22 @@ _NOTABLE_MIX_UP = 0.04
 
 
 def fit(options: FitOptions) -> None:
+    trainer.spare_one_core()
     check_destination(options.output)
     files, own = ({path: load_hits(path) for path in paths} for paths in (options.hits, options.pretrain))
-    if options.site:
-        model = _fit_site(options, options.site, files, own)
-    else:
-        model = _fit_hits(options, files, own)
+    model = _fit_site(options, options.site, files, own) if options.site else _fit_hits(options, files, own)
     print(*model.card.summary, sep="\n")
     say(f"Wrote {options.output}. Next: edge-export --int8 {options.output}")
 
 
-def check(site_path: Path, picture: Path) -> int:
+def check(site_path: Path, picture: Path) -> None:
     from zone_training import plots
 
     require(
         picture.suffix.lower() in (".png", ".svg", ".pdf"),
         f"-o {picture}: the name must end in .png, .svg or .pdf",
     )
+    trainer.spare_one_core()
     site = load_site(site_path)
     sensors_mm = Specimen.as_drawn(site).sensors_mm
     with progress_bar("Trying sensor positions", layout.SEARCH_TRIALS) as bar:
@@ -61,7 +60,6 @@ def check(site_path: Path, picture: Path) -> int:
     say(f"Wrote {picture}.")
     if fault := drawn.fault():
         raise UserError(f"{site_path}: {fault}")
-    return 0
 
 
 def _fit_hits(options: FitOptions, files: HitFiles, own: HitFiles) -> FloatModel:

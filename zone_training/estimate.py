@@ -36,8 +36,8 @@ def split(recordings: Recordings, rng: Rng) -> Folds:
         )
     elif fewest_points < _POINTS_FOR_COVERAGE:
         caveat = (
-            f"The hits repeat {len(set(points[zone != NO_ZONE]))} points, so this shows only that those points "
-            "are recognized, not that a source between them is placed correctly."
+            f"The hits repeat {len(set(points[zone != NO_ZONE]))} points, so this shows only that "
+            "those points are recognized, not that a source between them is placed correctly."
         )
     else:
         caveat = ""
@@ -47,7 +47,7 @@ def split(recordings: Recordings, rng: Rng) -> Folds:
             number = _deal(group, zone, rng)
             if all(len(set(number[zone == each])) > 1 for each in zones):
                 if not caveat and len(set(zip(points, group, strict=True))) > len(set(points)):
-                    caveat = "The groups repeat the same points, so this shows only that those points are recognized."
+                    caveat = "The groups share their points, so this shows only that those are recognized."
                 return Folds(number, "groups", caveat)
         caveat += " Some zone lies within one group, so groups could not be kept apart."
     if placed and fewest_points >= _POINTS_FOR_COVERAGE:
@@ -72,6 +72,7 @@ def share_text(right: int, total: int) -> str:
 
 def fit_temperature(logits: np.ndarray, wanted: np.ndarray) -> float:
     """The divisor that makes the probability of the `wanted` scores (a mask) match how often they win."""
+    logits = logits.astype(float)
     doubt = 1 / (len(logits) + 2)  # a few hits, all right, do not prove certainty
 
     def surprise(log_temperature: float) -> float:

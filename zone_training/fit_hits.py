@@ -20,9 +20,9 @@ from zone_training.progress import progress_bar
 from zone_training.recordings import NO_ZONE, Recordings, as_hits
 from zone_training.strided import StridedNetwork
 
-_NORMALIZATIONS: dict[str, Normalization] = {"matched": "white", "strided": "bands"}
+_NORMALIZATIONS: dict[str, Normalization] = {"matched": "phases", "strided": "envelopes"}
 _TUNING_STEPS = 40
-_TUNING_WORK = 3e6  # correlation points a step
+_TUNING_WORK = 6e6  # filter values times hits, in a step
 _GOOD_ENOUGH = 0.9  # matched filters that do this well need no rival
 _RIVAL_FOLDS = 2
 _STRIDED_STEPS = 1200
@@ -61,7 +61,10 @@ class HitsFit:
     def model(self, arch: str | None, acquisition: Acquisition) -> FloatModel:
         folds = estimate.split(self._recordings, self._rng)
         masks = folds.masks()
-        learners = {"matched": self._matched, "strided": self._strided}
+        learners: dict[str, Callable[..., MatchedNetwork | StridedNetwork]] = {
+            "matched": self._matched,
+            "strided": self._strided,
+        }
         first = arch or ("strided" if self._start else "matched")
         trials = {first: self._cross_validate(first, learners[first], masks)}
         if arch is None and not self._start and np.nanmean(trials[first].right) < _GOOD_ENOUGH:
@@ -102,7 +105,9 @@ class HitsFit:
             trainer.to_onnx(network.deployable(), self._lessons[arch].inputs(volts[:2])), card, hits
         )
 
-    def _cross_validate(self, arch: str, learn: Callable[..., nn.Module], masks: list[np.ndarray]) -> _Trial:
+    def _cross_validate(
+        self, arch: str, learn: Callable[..., MatchedNetwork | StridedNetwork], masks: list[np.ndarray]
+    ) -> _Trial:
         masks = masks if arch == "matched" else masks[:_RIVAL_FOLDS]
         right = np.full(len(self._recordings), np.nan)
         all_scores, all_zones = [], []
@@ -135,7 +140,7 @@ class HitsFit:
             self._lessons["matched"].inputs(recordings.volts), recordings.zone_index, len(self._zones)
         )
         # Gently: the filters start out nearly right, and learn only which parts of a hit not to trust.
-        batch = int(np.clip(2 * _TUNING_WORK / network.filters.numel(), 4, 64))
+        batch = int(np.clip(_TUNING_WORK / network.filters.numel(), 4, 64))
         plan = trainer.Plan(max(1, round(_TUNING_STEPS * self._effort)), batch, 0.03)
 
         def source(rng: Rng) -> trainer.Examples:

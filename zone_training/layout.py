@@ -55,9 +55,12 @@ class Verdict:
     def fault(self) -> str | None:
         if pairs := self.mix_ups(_WORST_MIX_UP):
             names = ", ".join(f"'{first}' from '{second}'" for first, second, _ in pairs[:6])
-            return f"this sensor layout cannot tell zone {names}: mirrored sources sound the same from a symmetry axis"
+            return (
+                f"this sensor layout cannot tell zone {names}: their sources sound the same, "
+                "as mirrored ones do to a sensor on a symmetry axis"
+            )
         if self.score < _WORST_ACCURACY:
-            return f"this sensor layout would put {1 - self.score:.0%} of sources in a wrong zone: too few echoes reach it"
+            return f"this sensor layout hears too few echoes, and misplaces {1 - self.score:.0%} of sources"
         return None
 
 
@@ -106,7 +109,7 @@ class LayoutStudy:
         spread = (0.1 + np.arange(4 * SEARCH_TRIALS)[:, None] * np.array([0.754878, 0.569840])) % 1
         trials = np.rint(clearance_mm + (1 - np.cos(np.pi * spread)) / 2 * (size_mm - 2 * clearance_mm))
         free = self._site.on_plate(trials)
-        for part in (*self._site.clamps, *self._site.masses, *self._site.stiffeners):
+        for part in self._site.fittings:
             free &= ~geometry.contains(part.outline_mm, trials)
         results = []
         for position in [
@@ -119,7 +122,7 @@ class LayoutStudy:
         return max(results, key=lambda result: result[1].score)
 
     def _pattern(self, sensor_mm: Point) -> torch.Tensor:
-        """points × frequencies, of unit length: each point's flattened spectrum, timed from its first arrival."""
+        """points × frequencies: each point's flattened spectrum, timed from its first arrival."""
         diagonal_mm = math.hypot(*self._site.plate.size_mm)
         omega = 2 * np.pi * self._highest_mhz * np.array([0.55, 0.65])
         slowness_us_mm = float(np.diff(self._mesh.section.wavenumbers(omega))[0] / np.diff(omega)[0])

@@ -18,7 +18,15 @@ _CELLS_ACROSS = 12
 def save_layouts(path: Path, site: Site, layouts: list[tuple[str, tuple[Point, ...], Verdict]]) -> None:
     figure, panels = new_figure(site, len(layouts))
     for axes, (title, sensors_mm, verdict) in zip(panels, layouts, strict=True):
-        dots = axes.scatter(*verdict.xy_mm.T, c=100 * verdict.wrong_share, s=34, cmap="OrRd", vmin=0, vmax=60)
+        dots = axes.scatter(
+            verdict.xy_mm[:, 0],
+            verdict.xy_mm[:, 1],
+            c=100 * verdict.wrong_share,
+            s=34,
+            cmap="OrRd",
+            vmin=0,
+            vmax=60,
+        )
         draw_site(axes, site, f"{title}: score {verdict.score:.0%}", sensors_mm)
     figure.colorbar(dots, ax=panels, label="Chance of a wrong zone (%)")
     save(path, figure)
@@ -49,7 +57,8 @@ def draw_errors(
     error_mm = np.linalg.norm(found_mm - xy_mm, axis=1)
     width_mm, height_mm = site.plate.size_mm
     cells = axes.hexbin(
-        *xy_mm.T,
+        xy_mm[:, 0],
+        xy_mm[:, 1],
         C=error_mm,
         reduce_C_function=np.median,
         gridsize=(across, max(1, round(across * height_mm / width_mm / 1.73))),
@@ -65,11 +74,11 @@ def draw_errors(
 def draw_site(axes: Axes, site: Site, title: str, sensors_mm: tuple[Point, ...] | None = None) -> None:
     for name, outline in site.zone_outlines_mm.items():
         axes.add_patch(Polygon(outline, fill=False, edgecolor="0.25"))
-        axes.text(*np.mean(outline, axis=0), name, ha="center", va="center", fontsize=12, parse_math=False)
-    for part in (*site.holes, *site.clamps, *site.masses, *site.stiffeners):
-        axes.add_patch(
-            Polygon(part.outline_mm, facecolor="white" if part in site.holes else "0.6", edgecolor="0.25")
-        )
+        x, y = np.mean(outline, axis=0)
+        axes.text(x, y, name, ha="center", va="center", fontsize=12, parse_math=False)
+    for parts, shade in ((site.holes, "white"), (site.fittings, "0.6")):
+        for part in parts:
+            axes.add_patch(Polygon(part.outline_mm, facecolor=shade, edgecolor="0.25"))
     sensors = np.array(sensors_mm or [sensor.position_mm for sensor in site.sensors])
     axes.plot(*sensors.T, "^", color="tab:blue", markersize=11, markeredgecolor="white", clip_on=False)
     width_mm, height_mm = site.plate.size_mm

@@ -28,6 +28,7 @@ class Recordings:
     zone_index: np.ndarray  # NO_ZONE for noise, and for sources outside every zone
     xy_mm: np.ndarray  # NaN where unknown
     group: np.ndarray
+    kind: np.ndarray  # text in lower case; "" where unknown
     is_noise: np.ndarray
 
     def __len__(self) -> int:
@@ -164,7 +165,12 @@ def _usable(
         )
     volts -= volts.mean(axis=2, keepdims=True)
     return Recordings(
-        volts, zone_index[usable], xy_mm[usable], _texts(hits.group, hits)[usable], is_noise[usable]
+        volts,
+        zone_index[usable],
+        xy_mm[usable],
+        _texts(hits.group, hits)[usable],
+        np.char.lower(_texts(hits.kind, hits))[usable],
+        is_noise[usable],
     )
 
 

@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from edge.bands import band_shape
+from edge.bands import ENVELOPE_BANK
 from edge.conversion import Window
 from zone_training.augment import Rng
 
@@ -17,7 +17,7 @@ _HEAD_STEPS = 8
 class StridedNetwork(nn.Module):
     def __init__(self, window: Window, scores: int, rng: Rng) -> None:
         super().__init__()
-        planes, steps = band_shape(window)
+        planes, steps = 2 * ENVELOPE_BANK.bands * len(window.channels), ENVELOPE_BANK.steps(window)
         widths = list(_WIDTHS)
         while steps > _HEAD_STEPS << len(widths):
             widths.append(widths[-1])
@@ -42,6 +42,14 @@ class StridedNetwork(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.head(self.trunk(inputs[:, :, None].contiguous(memory_format=torch.channels_last)))
+
+    def start_from(self, weights: dict[str, Tensor]) -> None:
+        """Take a pre-trained network's weights. Scores that it lacked start out unlikely."""
+        last = self.head[-1]
+        nn.init.zeros_(last.weight)  # type: ignore[arg-type]
+        nn.init.constant_(last.bias, -4)  # type: ignore[arg-type]
+        for name, own in self.state_dict().items():
+            own[tuple(map(slice, weights[name].shape))] = weights[name]
 
     def deployable(self) -> nn.Module:
         """The same function in plain one-dimensional layers, with the batch norms folded in."""

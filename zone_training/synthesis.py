@@ -44,7 +44,8 @@ class Drawn:
 
 def blend(at: np.ndarray, knots: np.ndarray) -> np.ndarray:
     """knots × points: weights that interpolate linearly between the knots."""
-    return np.array([np.interp(at, knots, row) for row in np.eye(len(knots))], np.float32)
+    place = np.interp(at, knots, np.arange(len(knots)))
+    return np.maximum(1 - np.abs(place - np.arange(len(knots))[:, None]), 0).astype(np.float32)
 
 
 class Synthesizer:
@@ -80,7 +81,7 @@ class Synthesizer:
         return Drawn(self._record(traces, rng), xy_mm, kind)
 
     def overlapping(self, count: int, rng: Rng) -> Drawn:
-        """Hits with a second one, no louder, from elsewhere in their record. The first is the one to locate."""
+        """Hits with a second, no louder, later in their record. The first is the one to locate."""
         over_db = rng.uniform(15, 50, count)
         traces, xy_mm, kind = self._traces(
             np.concatenate([over_db, over_db - rng.uniform(0, 15, count)]), rng

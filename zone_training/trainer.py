@@ -4,7 +4,6 @@ import io
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,10 +11,11 @@ import torch
 from torch import nn
 
 from zone_training.augment import Rng
-from zone_training.waves.solver import best_device
+from zone_training.waves.solver import best_device, cores
 
 Examples = tuple[np.ndarray, np.ndarray]  # network inputs, and a target probability for each score
 _SCORING_BATCH = 32
+_KIND_WEIGHT = 0.4
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Plan:
     learning_rate: float
     weight_decay: float = 0.0
     half_precision: bool = False  # where the processor has it
+    kinds: int = 0  # the last scores, which are a choice of their own
 
 
 def train(
@@ -40,14 +41,14 @@ def train(
         optimizer, lambda step: min((step + 1) / (0.03 * plan.steps), 1, 1.5 * (1 - step / plan.steps))
     )
     half = plan.half_precision and _has_bfloat16(device)
-    with _one_core_spared(), ThreadPoolExecutor(1) as maker:
+    with ThreadPoolExecutor(1) as maker:
         batches = _batches(maker, source, plan.batch, rng)
         for _ in range(plan.steps):
             inputs, targets = (torch.from_numpy(part).to(device) for part in next(batches))
             with torch.autocast(device.type, torch.bfloat16, enabled=half):
                 logits = network(inputs)
             optimizer.zero_grad()
-            nn.functional.cross_entropy(logits.float(), targets).backward()
+            _loss(logits.float(), targets, plan.kinds).backward()
             optimizer.step()
             schedule.step()
             advance()
@@ -76,29 +77,29 @@ def to_onnx(network: nn.Module, example: np.ndarray) -> bytes:
     return output.getvalue()
 
 
+def _loss(logits: torch.Tensor, targets: torch.Tensor, kinds: int) -> torch.Tensor:
+    """A row of targets that is all zero teaches nothing, as for a hit whose kind is not known."""
+    sizes = [logits.shape[1] - kinds, kinds]
+    parts = zip((1, _KIND_WEIGHT), logits.split(sizes, 1), targets.split(sizes, 1), strict=True)
+    return -torch.stack(
+        [weight * (part.log_softmax(1) * wanted).sum(1).mean() for weight, part, wanted in parts]
+    ).sum()
+
+
 def _batches(
     maker: ThreadPoolExecutor, source: Callable[[Rng], Examples], size: int, rng: Rng
 ) -> Iterator[Examples]:
-    def make() -> list[Examples]:
-        inputs, targets = source(rng)
-        rows = rng.permutation(len(inputs))[: len(inputs) // size * size].reshape(-1, size)
-        return [(inputs[batch], targets[batch]) for batch in rows]
-
-    rng = rng.spawn(1)[0]  # the thread runs ahead, which must not disturb the caller's generator
-    coming = maker.submit(make)
+    rng, shuffler = rng.spawn(2)  # the thread runs ahead, which must not disturb the caller's generator
+    coming = maker.submit(source, rng)
     while True:
-        ready, coming = coming.result(), maker.submit(make)
-        yield from ready
+        (inputs, targets), coming = coming.result(), maker.submit(source, rng)
+        for rows in shuffler.permutation(len(inputs))[: len(inputs) // size * size].reshape(-1, size):
+            yield inputs[rows], targets[rows]
 
 
-@contextmanager
-def _one_core_spared() -> Iterator[None]:
-    threads = torch.get_num_threads()
-    torch.set_num_threads(max(1, min(threads - 1, 8)))
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
+def spare_one_core() -> None:
+    """For the thread that makes examples. On a busy machine, threads that wait for each other also crawl."""
+    torch.set_num_threads(max(1, min(cores() - 1, 8)))
 
 
 def _has_bfloat16(device: torch.device) -> bool:

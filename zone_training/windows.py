@@ -103,12 +103,13 @@ def _survey(hits: Hits, channels: tuple[int, ...]) -> tuple[float, float]:
     records = np.concatenate([chosen[:, channel - 1] for channel in channels])[:_SURVEYED_HITS].astype(
         np.float32
     )
+    # Clipping spreads power far above the real band, so go by the records that clip least.
+    clipped = (np.abs(records) >= 0.999 * np.abs(records).max()).sum(axis=1)
+    records = records[clipped <= np.quantile(clipped, 0.15)]
     records -= records.mean(axis=1, keepdims=True)
     records /= np.abs(records).max(axis=1, keepdims=True) + 1e-30
     if onset is None:
-        floor = (
-            5 * np.quantile(np.abs(records), 0.05, axis=1, keepdims=True) / 0.063
-        )  # 5 σ of the quietest part
+        floor = 5 * np.quantile(np.abs(records), 0.05, axis=1, keepdims=True) / 0.063  # 5 times the noise
         onset = int(np.median((np.abs(records) >= np.clip(floor, 0.03, 0.1)).argmax(axis=1)))
     records = records[:, max(0, onset - _FEWEST_SAMPLES) :][:, :_SURVEYED_SAMPLES]
     segment = min(records.shape[1], max(_FEWEST_SAMPLES, min(records.shape[1] // 8, 2048)))

@@ -6,6 +6,7 @@ gradient for a map of added mass, damping and support over the whole plate. Only
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -77,12 +78,10 @@ class Inversion:
             )  # L-BFGS first steps by the gradient
             return scale * done[-1].cost, scale * (self._sparsity / (1 + maps) - gradient).ravel()
 
-        try:
+        with suppress(_OutOfTrials):
             optimize.minimize(
                 cost, self._maps.ravel(), jac=True, method="L-BFGS-B", bounds=optimize.Bounds(0, _LIMIT)
             )
-        except _OutOfTrials:
-            pass
         best = min(done, key=lambda trial: trial.cost)
         self._maps = best.maps
         speed, thickness = self._warp.detach().exp().tolist()

@@ -100,8 +100,8 @@ class _Search:
             grid = _candidate_grid(specimen, comparison)
             zone_index = specimen.site.zone_index(grid)
             for zone in np.unique(labels.zone_index[~self._placed]):
-                hits = np.flatnonzero(~self._placed & (labels.zone_index == zone))
-                groups.append((hits, grid[zone_index == zone]))
+                rows = np.flatnonzero(~self._placed & (labels.zone_index == zone))
+                groups.append((rows, grid[zone_index == zone]))
         for rows, candidates in groups:
             hits = torch.as_tensor(rows)
             points = xy_mm[hits] if candidates is None else torch.tensor(candidates, dtype=torch.float32)

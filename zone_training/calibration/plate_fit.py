@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
@@ -28,7 +29,8 @@ _NOTABLE_ATTACHMENT = 0.07  # in the inversion's units, after smoothing
 _MOST_NOTES = 5
 
 MISMATCH_MEND = (
-    "Check the drawing's size, thickness, material and sensor positions, and the hits' positions and channels. "
+    "Check the drawing's size, thickness, material and sensor positions, "
+    "and the hits' positions and channels. "
     "A curved or composite structure cannot be simulated: train it with --hits alone"
 )
 
@@ -44,7 +46,7 @@ class PlateFit:
 
 
 def fit_plate(plan: Job, recordings: Recordings, window: Window, effort: float, rng: Rng) -> PlateFit:
-    """`plan` is the solve of the plate as drawn. Raises `UserError` where no nearby plate explains the hits."""
+    """`plan` solves the plate as drawn. Raises `UserError` where no nearby plate explains the hits."""
     drawn = plan.specimen
     # One hit of each position first, then the repeats.
     shuffled = rng.permutation(len(recordings))
@@ -70,7 +72,7 @@ def fit_plate(plan: Job, recordings: Recordings, window: Window, effort: float, 
         stages = [(share, math.ceil(trials * min(effort, 2))) for share, trials in attachments.STAGES]
         with progress_bar("Mapping what the drawing omits", sum(share**2 * n for share, n in stages)) as bar:
             for share, trials in stages:
-                inversion.descend(share, trials, lambda share=share: bar.update(0.999 * share**2))  # type: ignore[misc]
+                inversion.descend(share, trials, partial(bar.update, 0.999 * share**2))
     specimen = inversion.specimen
     probes = joined(plan.probes, Probes.normal_forces(inversion.xy_mm))
     (library,) = solve(
@@ -81,30 +83,30 @@ def fit_plate(plan: Job, recordings: Recordings, window: Window, effort: float, 
     assert specimen.attachments is not None
     strength = ndimage.gaussian_filter((specimen.attachments / inversion.units).sum(axis=0), 1.2)
     findings = [
-        f"The fitted simulation matches {len(used)} calibration hits with a correlation of {match.mean():.2f}.",
-        *_dimension_findings(drawn, specimen, hearing),
+        f"The fitted simulation matches {len(used)} hits with a correlation of {match.mean():.2f}.",
+        *_dimension_findings(drawn, specimen),
         *_attachment_findings(specimen, strength),
         *_stray_findings(used, match),
     ]
     return PlateFit(library, hearing, rows, inversion.xy_mm, strength, findings)
 
 
-def _dimension_findings(drawn: Specimen, fitted: Specimen, hearing: Hearing) -> list[str]:
+def _dimension_findings(drawn: Specimen, fitted: Specimen) -> list[str]:
     left, bottom, right, top = fitted.bounds_mm
     width_mm, height_mm = drawn.site.plate.size_mm
     findings = [
         f"The plate behaves as {fitted.thickness_mm:.2f} mm thick; the drawing says {drawn.thickness_mm:g}.",
         f"Its shear waves run at {1000 * fitted.shear_speed_mm_us:.0f} m/s; "
         f"the material's constants give {1000 * drawn.shear_speed_mm_us:.0f}.",
-        f"It behaves as {right - left:.0f} × {top - bottom:.0f} mm; the drawing says {width_mm:g} × {height_mm:g}.",
+        f"It behaves as {right - left:.0f} × {top - bottom:.0f} mm; "
+        f"the drawing says {width_mm:g} × {height_mm:g}.",
     ]
     for number, ((x, y), (drawn_x, drawn_y)) in enumerate(
         zip(fitted.sensors_mm, drawn.sensors_mm, strict=True)
     ):
-        peak_khz = 1000 * hearing.knots_mhz[hearing.log_response[number].real.argmax()]
         findings.append(
-            f"Sensor {number + 1} behaves as at ({x:.1f}, {y:.1f}) mm; the drawing says ({drawn_x:g}, {drawn_y:g}). "
-            f"It hears best near {peak_khz:.0f} kHz."
+            f"Sensor {number + 1} behaves as at ({x:.1f}, {y:.1f}) mm; "
+            f"the drawing says ({drawn_x:g}, {drawn_y:g})."
         )
     return findings
 

@@ -11,16 +11,24 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
+from functools import partial
 
 import numpy as np
 import torch
 
 from firmware_bridge.errors import UserError
-from zone_training.cache import cache_path, cached
+from zone_training.cache import Arrays, cache_path, cached
 from zone_training.progress import progress_bar, say
 from zone_training.waves.mesh import Mesh, Probes
 from zone_training.waves.section import HALVES
-from zone_training.waves.solver import PULSE_HALF_SAMPLES, SAMPLES_PER_CYCLE, Solver, best_device, pulse
+from zone_training.waves.solver import (
+    PULSE_HALF_SAMPLES,
+    SAMPLES_PER_CYCLE,
+    Solver,
+    best_device,
+    cores,
+    pulse,
+)
 from zone_training.waves.specimen import Specimen
 from zone_training.waves.structure import Structure
 
@@ -66,13 +74,11 @@ def solve(jobs: list[Job], title: str) -> list[Library]:
     if missing:
         seconds, size_bytes = affordable_cost(missing)
         say(
-            f"{title}: about {math.ceil(seconds / 60)} min and {size_bytes / 1e9:.1f} GB on the {_device_name()}"
+            f"{title}: about {math.ceil(seconds / 60)} min and {size_bytes / 1e9:.1f} GB "
+            f"on the {_device_name()}"
         )
     with _runs(missing, title) as result:
-        stored = [
-            cached(path, lambda job=job: {"responses": result(job)})
-            for job, path in zip(jobs, paths, strict=True)
-        ]  # type: ignore[misc]
+        stored = [cached(path, partial(result, job)) for job, path in zip(jobs, paths, strict=True)]
     return [Library(job, arrays["responses"]) for job, arrays in zip(jobs, stored, strict=True)]
 
 
@@ -98,7 +104,7 @@ def affordable_cost(jobs: list[Job]) -> tuple[float, int]:
 
 
 @contextmanager
-def _runs(jobs: list[Job], title: str) -> Iterator[Callable[[Job], np.ndarray]]:
+def _runs(jobs: list[Job], title: str) -> Iterator[Callable[[Job], Arrays]]:
     """Start the jobs' runs side by side, and give a function that waits for one job's responses."""
     stop, threads = threading.Event(), torch.get_num_threads()
     meshes = {job: [Mesh(job.specimen, half, job.highest_mhz) for half in HALVES] for job in jobs}
@@ -109,7 +115,7 @@ def _runs(jobs: list[Job], title: str) -> Iterator[Callable[[Job], np.ndarray]]:
     )
 
     def run(job: Job, mesh: Mesh, sensor: int) -> np.ndarray:
-        torch.set_num_threads(max(1, _cores() // _WORKERS))
+        torch.set_num_threads(max(1, cores() // _WORKERS))
         solver = Solver(Structure(mesh), job.sample_us)
         reader = solver.reader(mesh.probe_matrix(job.probes))
         records = torch.empty(job.samples, len(job.probes.xy_mm), device=solver.device)
@@ -130,7 +136,7 @@ def _runs(jobs: list[Job], title: str) -> Iterator[Callable[[Job], np.ndarray]]:
             for sensor in range(len(job.specimen.sensors_mm))
         ]
 
-    def result(job: Job) -> np.ndarray:
+    def result(job: Job) -> Arrays:
         records = [future.result() for future in futures.pop(job, None) or submit(job)]
         peak = np.max([np.abs(record).max(axis=1) for record in records], axis=0)[:, None] + 1e-30
         if not np.isfinite(peak).all():
@@ -138,7 +144,7 @@ def _runs(jobs: list[Job], title: str) -> Iterator[Callable[[Job], np.ndarray]]:
                 "the simulation became unstable; check the sizes of the stiffeners, masses and holes"
             )
         scaled = np.stack([(record / peak).astype(np.float16) for record in records])
-        return np.ascontiguousarray(scaled.reshape(2, -1, *scaled.shape[1:]).swapaxes(1, 2))
+        return {"responses": np.ascontiguousarray(scaled.reshape(2, -1, *scaled.shape[1:]).swapaxes(1, 2))}
 
     with ThreadPoolExecutor(_WORKERS) as pool:
         try:
@@ -170,11 +176,7 @@ def _operations_per_s() -> float:
         float((matrix @ columns)[0, 0])
         seconds.append(time.perf_counter() - start)
     torch.set_num_threads(threads)
-    return 0.55 * min(_cores(), 8) * 2 * matrix.numel() * columns.shape[1] / min(seconds)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return 0.55 * min(cores(), 8) * 2 * matrix.numel() * columns.shape[1] / min(seconds)
 
 
 def _memory_bytes() -> int:

@@ -41,7 +41,11 @@ class Section:
             wavenumbers = finer.shortest_wavenumber(omega) * np.array([0.25, 0.5, 0.75, 1])
             coarse = section.modes(wavenumbers)[0]
             exact = finer.modes(wavenumbers)[0][:, : coarse.shape[1]]
-            if (np.abs(coarse / exact - 1)[exact <= omega * 1.001] < tolerance).all():
+            error = np.abs(coarse / exact - 1)
+            # Where a mode's group speed dips, a small error in frequency is a large one in wavenumber.
+            group_speed = (finer.modes(1.01 * wavenumbers)[0][:, 0] / exact[:, 0] - 1) / 0.01
+            error[:, 0] /= np.minimum(group_speed, 1)
+            if (error[exact <= omega * 1.001] < tolerance).all():
                 break
         return section
 

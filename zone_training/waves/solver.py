@@ -1,6 +1,7 @@
 """Explicit time stepping of a meshed plate, on a GPU where there is one."""
 
 import math
+import os
 import warnings
 from collections.abc import Iterator
 
@@ -18,6 +19,10 @@ warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
 
 def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Solver:
@@ -90,8 +95,12 @@ class Solver:
 
     def reader(self, probes: sparse.csr_array) -> torch.Tensor:
         """A probe matrix that multiplies a flattened displacement."""
-        parts = (torch.as_tensor(part) for part in (probes.indptr, probes.indices, probes.data))
-        return torch.sparse_csr_tensor(*parts, size=probes.shape, device=self.device, check_invariants=False)
+        starts, columns, weights = (
+            torch.as_tensor(part) for part in (probes.indptr, probes.indices, probes.data)
+        )
+        return torch.sparse_csr_tensor(
+            starts, columns, weights, probes.shape, device=self.device, check_invariants=False
+        )
 
     def _shared(self, values: torch.Tensor) -> list[tuple[torch.Tensor, torch.Tensor]]:
         """Views of the nodes that elements share: each element's copy, and its neighbour's original."""
