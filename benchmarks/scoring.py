@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +33,11 @@ class Score:
     amplitude_db: np.ndarray
     xy_mm: np.ndarray
     found_mm: np.ndarray
+    kind: np.ndarray
+
+    @classmethod
+    def joined(cls, scores: list["Score"]) -> "Score":
+        return cls(*(np.concatenate([getattr(each, field.name) for each in scores]) for field in fields(cls)))
 
     @property
     def median_error_mm(self) -> float:
@@ -78,6 +83,7 @@ def score(bundle: Path, path: Path) -> Score:
         column("amplitude_db"),
         np.full((len(hits), 2), np.nan) if hits.xy_mm is None else hits.xy_mm,
         np.column_stack([column("x_mm"), column("y_mm")]).astype(float),
+        column("kind"),
     )
 
 

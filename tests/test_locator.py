@@ -34,7 +34,15 @@ def test_a_located_hit_has_its_zone_and_features_in_plain_json():
     located = Locator(make_bundle()).locate(hits)
     assert json.loads(json.dumps(located, allow_nan=False)) == located
     assert list(located[1]) == PLACE + FEATURES
-    assert [located[1][field] for field in PLACE] == ["B", "B", pytest.approx(1, abs=0.01), None, None, None]
+    assert [located[1][field] for field in PLACE] == [
+        "B",
+        "B",
+        pytest.approx(1, abs=0.01),
+        None,
+        None,
+        None,
+        None,
+    ]
     assert located[1]["amplitude_db"] == pytest.approx(64, abs=0.2)
 
 
