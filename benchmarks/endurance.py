@@ -11,6 +11,7 @@ import statistics
 import tempfile
 import time
 import tracemalloc
+from contextlib import suppress
 from pathlib import Path
 
 from firmware_bridge.faults import Faults
@@ -23,7 +24,7 @@ from firmware_bridge.spotwave.protocol import Setup
 from firmware_bridge.spotwave.recorder import Recorder
 from firmware_bridge.stream import Description, Losses, Record
 from tests.models import ACQUISITION, make_hits
-from tests.rig import Rig, select, wait_for
+from tests.rig import PATIENCE_S, Rig, select, wait_for
 
 SPOTWAVE_SETUP = Setup(status_interval=500, tr_enabled=1, tr_pre_trig=128, tr_post_dur=896)
 # With hits a second apart on the front end's clock, each raises a warning, and the next clears it.
@@ -34,6 +35,8 @@ ALERT_ON_EVERY_HIT = (
     + "[rules.burst]\nhits = 1\nwindow_s = 0.5\n"
 )
 _LONG_S = 900
+_FLAT_MB = 8
+_WARM_UP_HITS = 500_000  # in a shorter run, buffers are still filling after the first fifth
 
 
 def native_frames(hits, repeat=1):
@@ -161,7 +164,7 @@ def kills(rig, count=200):
             node.wait_to_say("listening on")
         time.sleep(rng.uniform(0, 0.4))
         if rng.random() < 0.3:
-            broker.process.stop() if is_broker_up else broker.start()
+            rng.choice((broker.process.stop, broker.process.kill))() if is_broker_up else broker.start()
             is_broker_up, outages = not is_broker_up, outages + is_broker_up
         time.sleep(rng.uniform(0, 0.3))
         assert node.popen.poll() is None, node.said
@@ -172,13 +175,16 @@ def kills(rig, count=200):
     if not is_broker_up:
         broker.start()
     node, ids = rig.node("--mqtt", broker.url), {alert["id"] for alert in logged}
-    wait_for(lambda: ids <= {alert["id"] for alert in subscriber.received("alert")}, "every logged alert")
+    with suppress(AssertionError):
+        wait_for(lambda: ids <= {alert["id"] for alert in subscriber.received("alert")})
     node.stop()
     received, first_seen = subscriber.received("alert"), {}
     for alert in logged + received:
         assert first_seen.setdefault(alert["id"], alert) == alert
     stored = [json.loads(row[0]) for row in rig.query("SELECT json FROM alerts ORDER BY number")]
     arrived = list(dict.fromkeys(alert["id"] for alert in received))
+    missing = ids - set(arrived)
+    assert not missing, f"never arrived: {[n for n, alert in enumerate(stored) if alert['id'] in missing]}"
     assert ids and arrived == [alert["id"] for alert in stored][: len(arrived)]
     assert not select(stored, cause="store")
     return {
@@ -204,13 +210,14 @@ def backlog(rig, alerts=70_000):
     node.wait_to_log("alert")
     wait_for(lambda: reaches(rig.rows("alerts")), "the backlog", _LONG_S)
     subscriber, started_s = broker.start().subscribe("aezone/+/alert"), time.monotonic()
-    wait_for(lambda: reaches(len(subscriber.messages)), "the delivery", _LONG_S)
+    wait_for(lambda: reaches(len(subscriber.messages)), "the delivery", PATIENCE_S + alerts / 300)
     queued = [alert["id"] for alert in node.logged("alert")][:alerts]
     wait_for(
         lambda: queued[-1] in subscriber.messages[-1].payload.decode() or len(subscriber.messages) > alerts
     )
     assert list(dict.fromkeys(alert["id"] for alert in subscriber.received("alert")))[:alerts] == queued
     early_mb = next(size for progress, size in memory_mb if progress >= alerts / 10)
+    assert max(size for _, size in memory_mb) < early_mb + _FLAT_MB
     return {
         "alerts": alerts,
         "delivery_s": round(time.monotonic() - started_s, 1),
@@ -266,6 +273,7 @@ def memory(rig, hits=1_000_000, protocol="native"):
         counters = json.loads(file.readlines()[-1])["payload"]["counters"]
     assert node.finish() == 0 and counters["hits"] == hits and store_mb <= limit_mb
     fifths = [samples_mb[len(samples_mb) * n // 5 : len(samples_mb) * (n + 1) // 5 + 1] for n in range(5)]
+    assert hits < _WARM_UP_HITS or max(samples_mb) < max(fifths[0]) + _FLAT_MB
     return {
         "hits": hits,
         "hits_per_s": round(hits / took_s),

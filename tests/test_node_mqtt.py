@@ -1,6 +1,7 @@
 """The node and a real mosquitto."""
 
 import subprocess
+import sys
 
 import pytest
 
@@ -52,6 +53,28 @@ def test_alerts_raised_offline_arrive_once_each_and_wait_for_a_subscriber(rig):
         wait_for(lambda: len(subscriber.received("hit")) == runs)  # noqa: B023
     assert subscriber.received("alert")[:3] == offline.logged("alert")
     assert len({alert["id"] for alert in subscriber.received("alert")}) == len(subscriber.received("alert"))
+
+
+@pytest.mark.parametrize("is_node_killed", [False, True])
+def test_an_alert_that_a_broker_accepted_just_before_it_died_is_sent_again(rig, is_node_killed):
+    broker = rig.broker().start()
+    subscriber = broker.subscribe()
+    rig.emulate(BURST)
+    patient = (
+        "import sys; from edge.cli import main; from edge.node import courier;"
+        "courier.IN_DOUBT_S = 600; sys.exit(main())"
+    )
+    options = ["--bundle", rig.bundle, "--port", rig.port, "--state", rig.state, "--mqtt", broker.url]
+    node = rig.start([sys.executable, "-c", patient, "run", *options])
+    (alert,) = wait_for(lambda: subscriber.received("alert"))
+    wait_for(lambda: rig.rows("hits") == len(BURST))
+    subscriber.close()
+    broker.process.kill()
+    if is_node_killed:
+        node.kill()
+        rig.node("--mqtt", broker.url)
+    fresh = broker.start().subscribe()
+    assert wait_for(lambda: fresh.received("alert"))[0] == alert
 
 
 def test_an_alert_that_the_acl_forbids_stays_in_the_outbox_and_is_reported(rig):

@@ -102,7 +102,14 @@ def test_a_drained_backlog_keeps_the_spacing_of_the_front_ends_ticks():
     timeline = Timeline({}, "boot", now_s=100)
     timeline.place(0, 100)
     assert [timeline.place(second, 160) for second in (1, 2, 3)] == [1, 2, 3]
-    assert timeline.lag_s == pytest.approx(57, abs=0.1)
+    assert timeline.lag_s == pytest.approx(57, abs=1.5)
+
+
+def test_a_front_end_whose_clock_runs_slow_does_not_backdate_its_hits():
+    timeline = Timeline({}, "boot", now_s=0)
+    for second in range(10_000):
+        timeline.place(0.99 * second, second)
+    assert timeline.lag_s == pytest.approx(0)
 
 
 def test_the_clock_goes_on_through_a_restart_of_the_front_end_or_a_wrap_of_its_ticks():

@@ -130,6 +130,15 @@ def test_a_corrupt_store_is_set_aside_and_its_sound_alerts_and_levels_are_kept(t
         assert ledger.write_error is None
 
 
+def test_corruption_is_news_until_a_commit_has_recorded_that_it_was_told(tmp_path):
+    (tmp_path / store.FILE_NAME).write_bytes(b"")
+    for is_news, is_killed_first in ((True, True), (True, False), (False, False)):
+        with closing(Ledger(tmp_path, 10**7)) as ledger:
+            assert bool(ledger.take_corruption()) == is_news
+            if not is_killed_first:
+                ledger.commit()
+
+
 def test_a_store_deleted_under_the_node_is_noticed_and_the_state_is_written_again(tmp_path):
     with closing(Ledger(tmp_path, 10**7)) as ledger:
         ledger.keep("zone/A", {"level": "critical"})

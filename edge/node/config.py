@@ -24,6 +24,10 @@ class MqttSettings:
     cert_file: str | None = None
     key_file: str | None = None
     wait_for_subscriber: bool = True  # an alert that the broker had nobody to give to is not yet delivered
+    alerts_per_s: float = 500.0
+
+    def __post_init__(self) -> None:
+        require(self.alerts_per_s >= 1, "alerts_per_s must be at least 1")
 
 
 @dataclass(frozen=True)

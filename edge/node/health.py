@@ -35,9 +35,8 @@ class Health:
 
     def review_store(self) -> None:
         ledger, free_bytes = self._parts.ledger, self._parts.ledger.free_bytes()
-        if ledger.corruption:
-            reason = f"{ledger.corruption}. A new one is in use; hits, levels and unsent alerts may be lost"
-            ledger.corruption = None
+        if corruption := ledger.take_corruption():
+            reason = f"{corruption}. A new one is in use; hits, levels and unsent alerts may be lost"
             self._parts.conditions.standing.pop("store", None)  # each time is news
             self._parts.conditions.report("store", reason, CRITICAL)
         now_s, free_mb, problem = time.monotonic(), round(free_bytes / 1e6), None
@@ -137,7 +136,7 @@ class Health:
                 "unlogged_lines": outbox.log.lost_lines,
             },
             "backlog": {
-                "alerts": outbox.undelivered if outbox.broker else 0,
+                "alerts": outbox.undelivered,
                 "link_bytes": self._parts.link.waiting_bytes,
                 "lag_s": round(self._parts.listener.timeline.lag_s, 3),
             },

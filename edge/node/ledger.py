@@ -29,7 +29,7 @@ class Ledger:
         self.state: dict[str, Any] = {}
         self.due_s = math.inf  # when, on the monotonic clock, what is waiting must be committed
         self.write_error: str | None = None  # of the latest commit
-        self.corruption: str | None = None  # what was found and done; for the node to take and report
+        self.corruption: str | None = None
         self.unstored_hits = self.unstored_waveforms = self.dropped_alerts = 0
         self.last_hit = self.last_alert = 0
         self.settled_alerts = 0  # those up to this number may be pruned
@@ -48,6 +48,16 @@ class Ledger:
                 f"{self.path}: cannot open the store ({error}); is the disk full or read-only?"
             ) from None
         self._fill_reserve()
+        if unreported := set(salvage.set_aside_names(self.path)) - set(self.state.get("set_aside", ())):
+            # The node may have been killed between setting a store aside and saying so.
+            self.corruption = self.corruption or f"the store was corrupt and is kept as {max(unreported)}"
+
+    def take_corruption(self) -> str | None:
+        """What was found and done, once. The caller raises the alert, which is committed with this mark."""
+        corruption, self.corruption = self.corruption, None
+        if corruption:
+            self.keep("set_aside", salvage.set_aside_names(self.path))
+        return corruption
 
     def keep(self, key: str, value: Any) -> None:
         self.state[key] = self._batch.state[key] = value

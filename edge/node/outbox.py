@@ -36,10 +36,10 @@ class Outbox:
 
     @property
     def undelivered(self) -> int:
-        return self._ledger.last_alert - self._marks["delivered"]
+        return self._ledger.last_alert - self.courier.accepted if self.courier else 0
 
     @property
-    def has_deliveries_under_way(self) -> bool:
+    def _has_deliveries_under_way(self) -> bool:
         broker, courier = self.broker, self.courier
         if not (broker and courier and self.undelivered) or courier.is_unheard or courier.refusal:
             return False
@@ -50,7 +50,7 @@ class Outbox:
         """How long the node may wait before it calls `service` again."""
         if self.broker and (self.broker.is_connecting or self.broker.is_congested):
             return 10 * _POLL_S
-        return _POLL_S if self.has_deliveries_under_way else math.inf
+        return _POLL_S if self._has_deliveries_under_way else math.inf
 
     def hits(self, payloads: list[str], is_shedding: bool) -> None:
         self.log.write(self._hit_topic, payloads)
@@ -88,6 +88,16 @@ class Outbox:
             self.courier.service(ledger.last_alert, ledger.alerts_after)
         self._mark(logged)
 
+    def finish(self, timeout_s: float) -> None:
+        """Give the broker a bounded time to take the waiting alerts."""
+        deadline_s = time.monotonic() + timeout_s
+        while self._has_deliveries_under_way and time.monotonic() < deadline_s:
+            time.sleep(_POLL_S)
+            self.service()
+        if self.courier is not None:
+            self.courier.settle()
+            self._mark()
+
     def _mark(self, logged: int = 0) -> None:
         marks = {
             "logged": max(logged, self._marks["logged"]),
@@ -104,5 +114,4 @@ class Outbox:
 
         will = topic(config.name, "health"), to_json({"status": "down", "problems": ["connection lost"]})
         self.broker = Broker(address, topic(config.name).replace("/", "-"), will, say)
-        delivered, waits = self._marks["delivered"], config.mqtt.wait_for_subscriber
-        self.courier = Courier(self.broker, self._alert_topic, delivered, waits)
+        self.courier = Courier(self.broker, self._alert_topic, self._marks["delivered"], config.mqtt)

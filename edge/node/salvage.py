@@ -24,6 +24,10 @@ def set_aside(path: Path) -> Path | None:
     return aside
 
 
+def set_aside_names(path: Path) -> list[str]:
+    return sorted(aside.name for aside in path.parent.glob("corrupt-*.sqlite"))
+
+
 def state(path: Path) -> dict[str, Any]:
     found: dict[str, Any] = {}
     with suppress(*_DAMAGE), closing(_connect(path)) as database:

@@ -73,7 +73,8 @@ class Node:
         if ledger.due_s == 0:  # these alerts must not be lost if the port is missing
             self._commit()
 
-    def ask_to_stop(self, *_: object) -> None:
+    def ask_to_stop(self, number: int, _frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)  # a second signal ends even a node whose log is blocked
         self._is_stopping = True
 
     def run(self, max_hits: int | None) -> None:
@@ -177,9 +178,7 @@ class Node:
         self._health.review(now_s)
         self._flush()
         self._zones.announce(is_due=True)
-        while outbox.has_deliveries_under_way and time.monotonic() < now_s + _FAREWELL_S:
-            time.sleep(0.005)
-            outbox.service()
+        outbox.finish(_FAREWELL_S)
         self._health.publish("down")
         self._commit()
         if outbox.broker:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
-_DRIFT = 5e-4  # the most that the front end's clock may lose against the host's
+_DRIFT = 0.02  # the most that the front end's clock may lose against the host's: it may have no crystal
 _RESTART_STEP_S = 2.0  # ticks that fall back further have started afresh, or wrapped around
 
 
