@@ -1,10 +1,13 @@
 """Reading and writing hit files (docs/hit-files.md)."""
 
+import difflib
 import math
 import zipfile
 import zlib
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -15,8 +18,11 @@ from firmware_bridge.hits import COLUMNS, MAX_CHANNELS, MAX_SAMPLES, TEXT_COLUMN
 
 FORMAT_VERSION = 1
 MAX_UNPACKED_BYTES = 8 << 30
-_SETTINGS = ("sample_rate_hz", "volts_per_count", "pretrigger", "threshold_db", "band_hz")
+_WRITE_BYTES = 4 << 20
+_SETTINGS = ("sample_rate_hz", "volts_per_count", "pretrigger", "threshold_db", "band_hz", "calibrated")
 _KEYS = ("format_version", "waveforms", *_SETTINGS, *COLUMNS)
+# What zipfile raises on damaged bytes.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 
 Arrays = dict[str, np.ndarray]
 
@@ -30,14 +36,32 @@ def load_hits(path: Path | str) -> Hits:
 
 
 def save_hits(path: Path | str, hits: Hits) -> None:
-    values: dict[str, Any] = {"format_version": FORMAT_VERSION, "waveforms": hits.waveforms}
-    values |= asdict(hits.acquisition) | {name: getattr(hits, name) for name in COLUMNS}
-    with write_whole(Path(path)) as file:
-        np.savez_compressed(file, **{key: value for key, value in values.items() if value is not None})
+    step = max(1, _WRITE_BYTES // max(1, hits.waveforms[:1].nbytes))
+    save_in_parts(path, hits, (hits.waveforms[start : start + step] for start in range(0, len(hits), step)))
+
+
+def save_in_parts(path: Path | str, outline: Hits, parts: Iterable[np.ndarray]) -> None:
+    """Save `outline` with the waveforms in `parts`; its own give only the shape and the type."""
+    values: dict[str, Any] = {"format_version": FORMAT_VERSION} | asdict(outline.acquisition)
+    values |= {name: getattr(outline, name) for name in COLUMNS}
+    dtype = outline.waveforms.dtype
+    header = {"descr": dtype.str, "fortran_order": False, "shape": outline.waveforms.shape}
+    # Deflating floats takes far longer than writing them, and saves a tenth.
+    method = zipfile.ZIP_STORED if dtype.kind == "f" else zipfile.ZIP_DEFLATED
+    with write_whole(Path(path)) as file, zipfile.ZipFile(file, "w", method, compresslevel=1) as archive:
+        with archive.open("waveforms.npy", "w", force_zip64=True) as member:
+            np.lib.format.write_array_header_1_0(member, header)
+            for part in parts:
+                member.write(part.astype(dtype, copy=False).tobytes())
+        for key, value in values.items():
+            if value is not None:
+                with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, np.asarray(value), allow_pickle=False)
 
 
 def _read_arrays(path: Path) -> Arrays:
     arrays: Arrays = {}
+    unknown = []
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
@@ -48,18 +72,31 @@ def _read_arrays(path: Path) -> Arrays:
                     raise UserError(f"it holds '{key}' twice, in different letter case; remove one")
                 if key in _KEYS:
                     arrays[key] = _read_array(archive, name, key)
+                else:
+                    unknown.append(key)
     except FileNotFoundError:
         raise UserError("no such hit file") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+    except IsADirectoryError:
+        raise UserError("it is a folder; name a hit file (.npz)") from None
+    except PermissionError:
+        raise
+    except _DAMAGE as error:
         raise UserError(f"not a hit file (.npz), or a damaged one ({error}); save or copy it again") from None
+    for key in unknown:
+        # Other arrays are welcome, but a misspelt one would silently leave its setting or labels out.
+        for meant in difflib.get_close_matches(key, set(_KEYS) - set(arrays), 1, cutoff=0.85):
+            raise UserError(f"it holds '{key}' and no '{meant}'; rename that array")
     return arrays
 
 
 def _read_array(archive: zipfile.ZipFile, name: str, key: str) -> np.ndarray:
     with archive.open(name) as member:
         try:
-            return np.lib.format.read_array(member, allow_pickle=False)
-        except (ValueError, MemoryError) as error:
+            array = np.lib.format.read_array(member, allow_pickle=False)
+            if member.read(1):  # only reading to the end makes zipfile compare the checksum
+                raise ValueError("it is longer than its shape says")
+            return array
+        except (ValueError, MemoryError, SyntaxError, TypeError, TokenError) as error:
             if "pickle" in str(error):
                 raise UserError(
                     f"'{key}' holds Python objects, which are never loaded; "
@@ -111,7 +148,7 @@ def _waveforms(array: np.ndarray) -> np.ndarray:
         return array.astype(np.int16, copy=False)
     with np.errstate(over="ignore"):
         array = array.astype(np.float32, copy=False)
-    bad = np.flatnonzero(~np.isfinite(array).all(axis=(1, 2)))
+    bad = np.flatnonzero(~(np.isfinite(array.max(axis=(1, 2))) & np.isfinite(array.min(axis=(1, 2)))))
     if len(bad):
         raise UserError(
             f"'waveforms' has NaN or infinite samples in {len(bad)} of {len(array)} hits, "
@@ -139,6 +176,7 @@ def _acquisition(arrays: Arrays, samples: int) -> Acquisition:
         None if pretrigger is None else int(pretrigger),
         threshold_db,
         None if band is None else (float(band[0]), float(band[1])),
+        _scalar(arrays, "calibrated") != 0,
     )
 
 
@@ -146,7 +184,7 @@ def _scalar(arrays: Arrays, key: str) -> float | None:
     if key not in arrays:
         return None
     array = arrays[key]
-    if array.size != 1 or array.dtype.kind not in "iuf" or not np.isfinite(array).all():
+    if array.size != 1 or array.dtype.kind not in "biuf" or not np.isfinite(array).all():
         raise UserError(f"'{key}' must be one finite number")
     return float(array.item())
 

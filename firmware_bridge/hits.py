@@ -19,6 +19,7 @@ class Acquisition:
     pretrigger: int | None = None
     threshold_db: float | None = None
     band_hz: tuple[float, float] | None = None
+    calibrated: bool = True  # False: volts and levels include a gain that nobody stated
 
 
 @dataclass(frozen=True, eq=False)
