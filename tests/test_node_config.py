@@ -5,7 +5,7 @@ import pytest
 
 from edge.node.broker_address import PASSWORD_VARIABLE, broker_address
 from edge.node.config import MqttSettings, load_config
-from edge.node.rule_settings import DEFAULT_RULES, rules_by_zone
+from edge.node.rule_settings import DEFAULT_RULES
 from firmware_bridge.errors import UserError
 
 ROOT = Path(__file__).parents[1]
@@ -17,7 +17,7 @@ def load(tmp_path, text, **options):
 
 
 def rules_of(config, zones=("1", "2")):
-    return rules_by_zone(config.rules, config.zones, config.unlocated, zones)
+    return config.rules_for(zones)
 
 
 def test_options_override_the_file_whose_paths_are_relative_to_it(tmp_path):

@@ -31,6 +31,7 @@ def add_hits(ledger, count, size=2048):
             1.5,
             2.5,
             None,
+            None,
             70.1,
             1e-5,
             1e-4,

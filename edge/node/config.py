@@ -9,7 +9,7 @@ from typing import Any, Literal
 from urllib.parse import quote
 
 from edge.boards import Board, detect_board, load_board
-from edge.node.rule_settings import RuleChanges, rules_by_zone
+from edge.node.rule_settings import RuleChanges, Rules, rules_by_zone
 from edge.schema import read_toml, require
 
 FORMAT_VERSION = 1
@@ -81,6 +81,7 @@ class NodeConfig:
     rules: RuleChanges = field(default_factory=dict)
     zones: dict[str, RuleChanges] = field(default_factory=dict)
     unlocated: RuleChanges = field(default_factory=dict)
+    noise: RuleChanges = field(default_factory=dict)
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self) -> None:
@@ -90,7 +91,10 @@ class NodeConfig:
             "name must be printable text, not empty and not over 200 characters",
         )
         require(50 <= self.baud <= 100_000_000, "baud must be 50 to 100,000,000")
-        rules_by_zone(self.rules, self.zones, self.unlocated, tuple(self.zones))
+        self.rules_for(tuple(self.zones))
+
+    def rules_for(self, zones: tuple[str, ...]) -> dict[str | None, Rules]:
+        return rules_by_zone(self.rules, self.zones, self.unlocated, self.noise, zones)
 
     @cached_property
     def board_profile(self) -> Board:

@@ -11,7 +11,7 @@ from edge.locator import Locator
 from edge.node import fit
 from edge.node.config import NodeConfig
 from edge.node.requests import hand_over
-from edge.node.rule_settings import Rules, rules_by_zone
+from edge.node.rule_settings import Rules, check_kinds
 from edge.schema import build, require
 from firmware_bridge.errors import UserError
 from firmware_bridge.link import Driver
@@ -45,7 +45,8 @@ class Deployment:
 
 
 def deploy(bundle: Bundle, config: NodeConfig) -> Deployment:
-    rules = rules_by_zone(config.rules, config.zones, config.unlocated, bundle.card.zones)
+    rules = config.rules_for(bundle.card.zones)
+    check_kinds(rules, bundle.card.readout.kinds)
     is_spotwave = config.protocol == "spotwave"
     setup = fit.spotwave_setup(bundle.card, config.spotwave.threshold_db) if is_spotwave else None
     return Deployment(Locator(bundle, config.runtime), rules, setup)

@@ -84,8 +84,8 @@ class Doctor:
             deployed.locator,
             "from edge-node update" if deployed.is_update else self._config.bundle,
         )
-        zones = len(locator.card.zones)
-        return f"{locator.bundle.version} ({origin}), {zones} zones, right answers on {locator.runtime_name}"
+        knows = f"{len(locator.card.zones)} zones, {len(locator.card.readout.kinds)} kinds"
+        return f"{locator.bundle.version} ({origin}), {knows}, right answers on {locator.runtime_name}"
 
     def port(self) -> str:
         require(self._config.port, "none is given; name it with --port, or with port in node.toml")

@@ -7,7 +7,9 @@ from typing import Any
 
 from edge.node.messages import iso_time
 from edge.node.parts import Parts
-from edge.node.rules import CRITICAL
+from edge.node.rule_settings import NOISE
+from edge.node.rules import CLEAR, CRITICAL
+from edge.node.zones import NOISE_WARNING
 
 LOW_DISK_BYTES = 32 << 20
 _LOSS_SHARE, _FEWEST_LOSSES, _LOSS_PERIOD_HITS = 0.05, 5, 200
@@ -88,6 +90,8 @@ class Health:
 
     def _problems(self) -> list[str]:
         problems = list(self._parts.conditions.standing.values())
+        if self._parts.zones.watches[NOISE].level != CLEAR:
+            problems.append(NOISE_WARNING)
         if not self._parts.listener.is_listening and "silent" not in self._parts.conditions.standing:
             problems.append(
                 f"the front end is not heard: {self._parts.listener.fault or 'nothing has come yet'}"
@@ -117,12 +121,13 @@ class Health:
             "levels": {
                 zone: watch.level
                 for zone, watch in self._parts.zones.watches.items()
-                if zone and watch.level != "clear"
+                if zone and watch.level != CLEAR
             },
             "unlocated_level": self._parts.zones.watches[None].level,
             "counters": {
                 "hits": pipeline.hits,
                 "unlocated_hits": pipeline.unlocated_hits,
+                "noise_hits": pipeline.noise_hits,
                 "unscored_hits": pipeline.unscored_hits,
                 "clipped_hits": pipeline.clipped_hits,
                 "alerts": outbox.alerts_raised,

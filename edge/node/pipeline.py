@@ -12,6 +12,7 @@ from edge.node.fit import as_model_channels, paddable_bytes
 from edge.node.ledger import Ledger
 from edge.node.messages import iso_time, to_json
 from edge.node.outbox import Outbox
+from edge.node.rule_settings import NOISE
 from edge.node.rules import HitMark
 from edge.node.shedding import Shedder
 from edge.node.store import HIT_FIELDS
@@ -27,7 +28,8 @@ _hit_values = itemgetter(*HIT_FIELDS)
 class Pipeline:
     def __init__(self, locator: Locator, ledger: Ledger, outbox: Outbox, zones: Zones) -> None:
         self.locator, self.shedder = locator, Shedder()
-        self.hits = self.unlocated_hits = self.unscored_hits = self.clipped_hits = self.shed_waveforms = 0
+        self.hits = self.unlocated_hits = self.noise_hits = 0
+        self.unscored_hits = self.clipped_hits = self.shed_waveforms = 0
         self.mismatch, self.mismatch_s = "", -math.inf  # the latest, and when it was
         self._ledger, self._outbox, self._zones = ledger, outbox, zones
         self._records: list[Record] = []
@@ -82,6 +84,7 @@ class Pipeline:
         self, located: list[LocatedHit], records: list[Record | None], times: list[tuple[float, float]]
     ) -> None:
         run_id, model = self._outbox.run_id, self.locator.bundle.version
+        noise_kinds = [kind.name for kind in self.locator.card.readout.kinds if kind.is_noise]
         keeps_waveforms = not self.shedder.sheds_waveforms
         rows, waveforms, payloads = [], [], []
         for hit, record, (clock_s, time_s) in zip(located, records, times, strict=True):
@@ -89,9 +92,11 @@ class Pipeline:
             number = self._ledger.last_hit = self._ledger.last_hit + 1
             hit_id = hit["id"] = f"{run_id}-{self.hits}"
             hit["time"] = iso_time(time_s)
-            self.unlocated_hits += hit["zone"] is None
-            mark = HitMark(clock_s, hit["amplitude_db"], hit["energy_eu"], number, hit_id)
-            is_evidence = self._zones.add(hit["zone"], mark, time_s)
+            watch = NOISE if hit["kind"] in noise_kinds else hit["zone"]
+            self.unlocated_hits += watch is None
+            self.noise_hits += watch == NOISE
+            mark = HitMark(clock_s, hit["amplitude_db"], hit["energy_eu"], number, hit_id, hit["kind"])
+            is_evidence = self._zones.add(watch, mark, time_s)
             rows.append((number, hit_id, time_s, model, *_hit_values(hit)))
             payloads.append(to_json(hit))
             if record is not None and (keeps_waveforms or is_evidence):

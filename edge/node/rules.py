@@ -20,6 +20,7 @@ class HitMark(NamedTuple):
     energy_eu: float
     number: int  # in the store
     id: str
+    kind: str | None = None
 
 
 class LevelChange(NamedTuple):
@@ -96,13 +97,16 @@ class ZoneWatch:
         self.peak_amplitude_db = max(self.peak_amplitude_db, hit.amplitude_db)
         tripped = None
         for name, window in self._windows.items():
-            if hit.amplitude_db >= window.rule.amplitude_db:
+            rule = window.rule
+            # A hit that could not be scored may be of any kind.
+            is_of_kind = not rule.kinds or hit.kind is None or hit.kind in rule.kinds
+            if is_of_kind and hit.amplitude_db >= rule.amplitude_db:
                 window.add(hit)
                 if window.expires_s < self._expires_s:
                     self._expires_s = window.expires_s
-                if not window.is_tripped and window.hits >= window.rule.hits and window.holds(1):
+                if not window.is_tripped and window.hits >= rule.hits and window.holds(1):
                     window.is_tripped = True
-                    tripped = name if tripped is None or window.rule.level == CRITICAL else tripped
+                    tripped = name if tripped is None or rule.level == CRITICAL else tripped
         if tripped is not None and self.level not in (CRITICAL, self._windows[tripped].rule.level):
             changes.append(self._raise(tripped, hit.clock_s))
         return changes
@@ -139,7 +143,8 @@ class ZoneWatch:
         latest = [hit for hit in window.latest if hit.clock_s >= clock_s - rule.window_s]
         loudness = f" of {rule.amplitude_db:g} dB or more" if rule.amplitude_db > -math.inf else ""
         energy = f" with {window.energy_eu:.3g} eu" if rule.energy_eu else ""
-        count = f"{window.hits} hit{'s' * (window.hits != 1)}"
+        kinds = f" {' or '.join(rule.kinds)}" if rule.kinds else ""
+        count = f"{window.hits}{kinds} hit{'s' * (window.hits != 1)}"
         evidence = {"rule": name, **_fill(window), "hit_ids": [hit.id for hit in latest]}
         reason = f"{count}{loudness}{energy} within {_span(rule.window_s)} (rule {name})"
         return LevelChange(self.level, reason, evidence, tuple(hit.number for hit in latest))

@@ -16,7 +16,7 @@ from firmware_bridge.stream import Description, Record
 FORMAT_VERSION = 1
 FILE_NAME = "store.sqlite"
 HIT_FIELDS = (
-    *("zone", "best_zone", "confidence", "x_mm", "y_mm", "kind"),
+    *("zone", "best_zone", "confidence", "x_mm", "y_mm", "kind", "kind_simulated"),
     *("amplitude_db", "rise_time_s", "duration_s", "counts", "energy_eu"),
 )
 _WAVEFORM_COLUMNS = "hit INTEGER PRIMARY KEY, description INTEGER NOT NULL, payload BLOB NOT NULL"
@@ -26,7 +26,7 @@ PRAGMA auto_vacuum = INCREMENTAL;
 PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE hits (
     number INTEGER PRIMARY KEY, id TEXT NOT NULL, time_s REAL NOT NULL, model TEXT NOT NULL,
-    zone TEXT, best_zone TEXT, confidence REAL, x_mm REAL, y_mm REAL, kind TEXT,
+    zone TEXT, best_zone TEXT, confidence REAL, x_mm REAL, y_mm REAL, kind TEXT, kind_simulated INTEGER,
     amplitude_db REAL, rise_time_s REAL, duration_s REAL, counts INTEGER, energy_eu REAL
 );
 CREATE TABLE waveforms ({_WAVEFORM_COLUMNS});

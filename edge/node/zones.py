@@ -5,14 +5,15 @@ import time
 from edge.node.ledger import Ledger
 from edge.node.messages import iso_time
 from edge.node.outbox import Outbox
-from edge.node.rule_settings import Rules
+from edge.node.rule_settings import NOISE, Rules
 from edge.node.rules import CLEAR, CRITICAL, HitMark, LevelChange, ZoneWatch
 
-_ZONE_PREFIX, _UNLOCATED_KEY = "zone/", "unlocated"
+NOISE_WARNING = "noise has risen, and may hide damage"
+_ZONE_PREFIX = "zone/"
 
 
 class Zones:
-    """The key `None` stands for the hits that have no zone."""
+    """The key `None` stands for the hits that have no zone, and `NOISE` for those of a noise kind."""
 
     def __init__(self, rules: dict[str | None, Rules], ledger: Ledger, outbox: Outbox) -> None:
         self._ledger, self._outbox = ledger, outbox
@@ -65,7 +66,7 @@ class Zones:
             return
         self._has_new_level = False
         for zone, watch in self.watches.items():
-            if zone is not None and watch.changes != self._announced.get(zone):
+            if zone and watch.changes != self._announced.get(zone):
                 self._announced[zone] = watch.changes
                 self._outbox.retain(
                     ("zone", zone), {"zone": zone, "time": iso_time(time.time()), **watch.activity()}
@@ -73,16 +74,15 @@ class Zones:
 
     def _alert(self, zone: str | None, change: LevelChange, time_s: float | None = None) -> None:
         self._has_new_level = True
-        is_unlocated = zone is None and change.level != CLEAR
-        fields = {
-            "type": "unlocated" if zone is None else "zone",
-            "zone": zone,
-            "level": change.level,
-            "reason": f"no zone for {change.reason}" if is_unlocated else change.reason,
-            "evidence": change.evidence,
-        }
-        self._outbox.alert(fields, time_s, change.hit_numbers)
+        fields = {"type": "zone", "zone": zone or None, "level": change.level, "reason": change.reason}
+        is_raised = change.level != CLEAR
+        if zone is None:
+            fields |= {"type": "unlocated", "reason": "no zone for " * is_raised + change.reason}
+        elif zone == NOISE:
+            reason = f"{NOISE_WARNING}: {change.reason}" if is_raised else f"noise {change.reason}"
+            fields |= {"type": "system", "reason": reason, "cause": "noise"}
+        self._outbox.alert(fields | {"evidence": change.evidence}, time_s, change.hit_numbers)
 
 
 def _key(zone: str | None) -> str:
-    return _UNLOCATED_KEY if zone is None else _ZONE_PREFIX + zone
+    return _ZONE_PREFIX + zone if zone else "unlocated" if zone is None else "noise"
