@@ -51,9 +51,10 @@ def envelopes(volts: np.ndarray, window: Window) -> np.ndarray:
 def phases(volts: np.ndarray, window: Window) -> np.ndarray:
     """hits × planes × steps: each channel's bands as real and imaginary parts, then all their envelopes.
 
-    A channel's signals, and the ripples of its envelopes, each have a mean square of 1.
+    A channel's signals, and the ripples of its envelopes, each have a mean square of 1. Last comes a plane
+    for each channel with the levels that its bands had, one after another, which tell kinds of source apart.
     """
-    signal, size, _ = _levelled(volts, window, PHASE_BANK)
+    signal, size, level = _levelled(volts, window, PHASE_BANK)
     trust, ripples = _phase_weights(size.shape[-1])
     signal *= trust / np.sqrt(size + np.float32(0.1))
     envelope = np.sqrt(size) @ ripples * trust
@@ -62,6 +63,7 @@ def phases(volts: np.ndarray, window: Window) -> np.ndarray:
         flat = part.reshape(*volts.shape[:2], math.prod(part.shape[2:]))
         flat = flat / (np.sqrt(np.square(flat).mean(axis=-1, keepdims=True)) + _TINY)
         parts.append(flat.reshape(len(volts), math.prod(part.shape[1:-1]), size.shape[-1]))
+    parts.append(np.repeat(1 + 0.5 * np.log(level[..., 0] + _FLOOR), size.shape[-1] // PHASE_BANK.bands, -1))
     return np.concatenate(parts, axis=1)
 
 

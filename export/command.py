@@ -88,7 +88,8 @@ def _compare_on(export: Export, path: Path) -> dict[str, Comparison]:
     except MismatchError as error:
         raise UserError(f"{path}: {error}") from None
     comparisons = {
-        name: compare(answers, int8.locate(hits), hits.zone) for name, int8 in export.rounded.items()
+        name: compare(answers, int8.locate(hits), hits.zone, hits.kind)
+        for name, int8 in export.rounded.items()
     }
     require_agreement(comparisons, export.weights_only)
     return comparisons
@@ -112,11 +113,12 @@ def _report(
         yield row(title, *(f"{latency_us(each, model.hits, count):,.0f} µs" for each in locators))
     for title, by_runtime in checks.items():
         results = list(by_runtime.values())
-        first = results[0]
+        first, kinds = results[0], [each.kinds for each in results if each.kinds]
         yield f"On {title}"
-        yield row("  agreement with float", "", *(_share(each.same, each.hits) for each in results))
-        yield row("  clear answers overturned", "", *(str(each.overturned) for each in results))
-        yield row("  mean confidence shift", "", *(f"{each.confidence_shift:.3f}" for each in results))
+        if model.card.zones:
+            yield row("  agreement with float", "", *(_share(each.same, each.hits) for each in results))
+            yield row("  clear answers overturned", "", *(str(each.overturned) for each in results))
+            yield row("  mean confidence shift", "", *(f"{each.confidence_shift:.3f}" for each in results))
         if first.position_shift_mm is not None:
             yield row(
                 "  median position shift", "", *(f"{each.position_shift_mm:.2f} mm" for each in results)
@@ -124,12 +126,19 @@ def _report(
         if first.labelled:
             rights = [first.right_float, *(each.right_int8 for each in results)]
             yield row("  accuracy", *(_share(right, first.labelled) for right in rights))
+        if kinds:
+            yield row("  same kind as float", "", *(_share(each.same, each.hits) for each in kinds))
+        if kinds and kinds[0].labelled:
+            rights = [kinds[0].right_float, *(each.right_int8 for each in kinds)]
+            yield row("  accuracy of kinds", *(_share(right, kinds[0].labelled) for right in rights))
     yield ""
     if export.weights_only:
         yield "The weights are int8, and the arithmetic is float."
+    kind_count = len(model.card.readout.kinds)
     yield (
         f"Wrote {output}{f' for a {board.title}' if board else ''}: {output.stat().st_size / 1e3:,.0f} kB, "
-        f"{len(model.card.zones)} zones, version {export.bundle.version}"
+        f"{len(model.card.zones)} zones, {f'{kind_count} kinds, ' if kind_count else ''}"
+        f"version {export.bundle.version}"
     )
 
 

@@ -60,7 +60,9 @@ def export_model(model: FloatModel, formats: Sequence[str] = ("onnx",), weights_
     networks = {name: _write(name, quantized, prepare(hits[:1], card.preprocessing)) for name in formats}
     bundle = _bundle(card, networks, hits, _known_hits(hits, card, answers))
     rounded = {name: Locator(bundle, name) for name in formats}
-    comparisons = {name: compare(answers, rounded[name].locate(hits), hits.zone) for name in formats}
+    comparisons = {
+        name: compare(answers, rounded[name].locate(hits), hits.zone, hits.kind) for name in formats
+    }
     require_agreement(comparisons, weights_only)
     return Export(bundle, exact, rounded, comparisons, weights_only)
 
@@ -101,8 +103,9 @@ def _bundle(card: ModelCard, networks: dict[str, bytes], hits: Hits, known: Hits
 
 
 def _of_every_zone(hits: Hits, preference: np.ndarray, count: int) -> Hits:
-    """Up to `count` hits, taking the zones in turn, and within each the lowest `preference` first."""
-    zones = np.zeros(len(hits)) if hits.zone is None else hits.zone
+    """Up to `count` hits, from each zone and kind in turn, within each the lowest `preference` first."""
+    zones = np.full(len(hits), "") if hits.zone is None else hits.zone
+    zones = zones if hits.kind is None else np.char.add(zones, hits.kind)
     order = np.argsort(preference, kind="stable")
     turn = np.zeros(len(hits), int)
     for zone in np.unique(zones):
@@ -116,7 +119,7 @@ def _known_hits(hits: Hits, card: ModelCard, answers: list[LocatedHit]) -> Hits:
     window = card.preprocessing.window
     samples = math.ceil(1.1 * samples_needed(window, hits.acquisition))  # resampling reads past the window
     hit_bytes = len(window.channels) * min(samples, hits.samples) * hits.waveforms.itemsize
-    doubt = np.array([-answer["confidence"] for answer in answers])
+    doubt = np.array([-(answer["confidence"] or 0) for answer in answers])
     chosen = _of_every_zone(hits, doubt, min(max(_KNOWN_HITS_BYTES // hit_bytes, 2), 6))
     waveforms = np.zeros_like(chosen.waveforms[..., :samples])  # unused channels compress to nothing
     rows = [channel - 1 for channel in window.channels]

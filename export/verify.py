@@ -13,6 +13,27 @@ CLEAR_CONFIDENCE = 0.7  # the runner-up is then at least 0.4 behind
 MAX_OVERTURNED = 0.005
 MAX_CHANGED = 0.05
 MAX_CONFIDENCE_SHIFT = 0.05
+MAX_KINDS_CHANGED = 0.03
+
+
+@dataclass(frozen=True)
+class KindComparison:
+    hits: int
+    same: int
+    labelled: int
+    right_float: int
+    right_int8: int
+
+    def fault(self) -> str | None:
+        changed, lost = self.hits - self.same, self.right_float - self.right_int8
+        if changed > max(1, MAX_KINDS_CHANGED * self.hits):
+            return (
+                f"it changes the kind of {changed} of {self.hits} hits "
+                f"(the limit is {MAX_KINDS_CHANGED:.0%}, or one hit)"
+            )
+        if _beyond_chance(lost, self.labelled, changed):
+            return f"it names the wrong kind for {lost} more of {self.labelled} hits"
+        return None
 
 
 @dataclass(frozen=True)
@@ -27,6 +48,7 @@ class Comparison:
     labelled: int
     right_float: int
     right_int8: int
+    kinds: KindComparison | None = None
 
     def fault(self) -> str | None:
         """Which limit int8 breaks, if any. One hit alone breaks none."""
@@ -46,16 +68,33 @@ class Comparison:
                 f"(the limit is {MAX_CONFIDENCE_SHIFT})"
             )
         lost = self.right_float - self.right_int8
-        # Tipped near-ties go either way like tosses of a coin, so chance explains only so large a loss.
-        if lost > max(1, MAX_OVERTURNED * self.labelled, 3 * np.sqrt(self.hits - self.same)):
+        if _beyond_chance(lost, self.labelled, self.hits - self.same):
             return f"it gets {lost} more of {self.labelled} hits wrong, which is more than chance explains"
-        return None
+        return self.kinds.fault() if self.kinds else None
 
 
-def compare(exact: list[LocatedHit], rounded: list[LocatedHit], labels: np.ndarray | None) -> Comparison:
+def _beyond_chance(lost: int, labelled: int, changed: int) -> bool:
+    """Tipped near-ties go either way like tosses of a coin, so chance explains only so large a loss."""
+    return lost > max(1, MAX_OVERTURNED * labelled, 3 * changed**0.5)
+
+
+def compare(
+    exact: list[LocatedHit],
+    rounded: list[LocatedHit],
+    labels: np.ndarray | None,
+    kind_labels: np.ndarray | None = None,
+) -> Comparison:
     def columns(field: str) -> tuple[np.ndarray, np.ndarray]:
         return np.array([hit[field] for hit in exact]), np.array([hit[field] for hit in rounded])
 
+    kinds = None
+    if exact[0].get("kind") is not None:
+        named, renamed = columns("kind")
+        stated = np.full(len(exact), "") if kind_labels is None else np.char.lower(kind_labels)
+        counts = named == renamed, stated != "", named == stated, renamed == stated
+        kinds = KindComparison(len(exact), *(int(each.sum()) for each in counts))
+    if exact[0]["best_zone"] is None:
+        return Comparison(len(exact), len(exact), 0, 0, 0, 0, None, 0, 0, 0, kinds)
     labels = np.full(len(exact), "") if labels is None else labels
     zones, new_zones = columns("best_zone")
     confidence, new_confidence = columns("confidence")
@@ -75,6 +114,7 @@ def compare(exact: list[LocatedHit], rounded: list[LocatedHit], labels: np.ndarr
         labelled=int((labels != "").sum()),
         right_float=int((zones == labels).sum()),
         right_int8=int((new_zones == labels).sum()),
+        kinds=kinds,
     )
 
 

@@ -4,18 +4,20 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from edge.schema import require
 from edge.site import Site, load_site
 from export.model_folder import FloatModel, check_destination, save_model
 from firmware_bridge.errors import UserError
-from firmware_bridge.hit_file import load_hits
-from zone_training import layout, trainer, windows
+from zone_training import layout, trainer
 from zone_training.fit_hits import HitsFit
 from zone_training.fit_site import SiteFit
+from zone_training.intake import Intake, take_in
+from zone_training.networks.design import Design
 from zone_training.options import FitOptions
 from zone_training.progress import progress_bar, say
-from zone_training.recordings import HitFiles, choose_channels, gather
+from zone_training.recordings import gather, require_every_zone
 from zone_training.waves.specimen import Specimen
 
 _WORTH_MOVING = 0.01  # of the layout's score
@@ -25,9 +27,18 @@ _NOTABLE_MIX_UP = 0.04
 def fit(options: FitOptions) -> None:
     trainer.spare_one_core()
     check_destination(options.output)
-    files, own = ({path: load_hits(path) for path in paths} for paths in (options.hits, options.pretrain))
-    model = _fit_site(options, options.site, files, own) if options.site else _fit_hits(options, files, own)
+    torch.manual_seed(options.seed)  # for dropout
+    intake = take_in(options)
+    if intake.site and options.transfer == "ours":
+        model = _fit_site(options, intake.site, intake)
+    else:
+        model = _fit_hits(options, intake)
     print(*model.card.summary, sep="\n")
+    if not intake.acquisition.calibrated:
+        say(
+            "The hits' amplitudes are uncalibrated, so the model's threshold includes an unknown gain. "
+            "Import them again with --gain-db, or set the front end's threshold yourself."
+        )
     say(f"Wrote {options.output}. Next: edge-export --int8 {options.output}")
 
 
@@ -62,63 +73,43 @@ def check(site_path: Path, picture: Path) -> None:
         raise UserError(f"{site_path}: {fault}")
 
 
-def _fit_hits(options: FitOptions, files: HitFiles, own: HitFiles) -> FloatModel:
-    require(
-        not own or options.arch != "matched", "--arch matched learns nothing from --pretrain; leave one out"
-    )
-    window = windows.window_for_hits(files | own, choose_channels(files | own, options.channels))
-    recordings, zones = gather(files, window, None, options.noise_kinds)
-    session = HitsFit(recordings, zones, window, options.effort, np.random.default_rng(options.seed))
-    if own:
-        simulated, own_zones = gather(own, window, None, [])
+def _fit_hits(options: FitOptions, intake: Intake) -> FloatModel:
+    recordings, zones = gather(intake.files, intake.window, intake.site, options.noise_kinds)
+    simulated = None
+    if options.transfer == "published":
+        require_every_zone(recordings, zones, "--transfer published")
+        simulated = intake.to_transfer_from(recordings, np.random.default_rng([options.seed, 2]))
+    elif intake.own:
+        simulated, own_zones = intake.own_hits()
         require(
             own_zones == zones,
-            f"--pretrain has zones {', '.join(own_zones)}, but --hits has {', '.join(zones)}",
+            f"--pretrain has zones {', '.join(own_zones) or '(none)'}, "
+            f"but --hits has {', '.join(zones) or '(none)'}",
         )
-        session.pretrain(simulated)
-    model = session.model(options.arch, windows.calibration_settings(files, None))
+    model = HitsFit(recordings, simulated, zones, intake.window, options).model(intake.acquisition)
+    model = replace(model, card=replace(model.card, site=intake.site))
     save_model(options.output, model)
     (options.output / "fit.png").unlink(missing_ok=True)
     return model
 
 
-def _fit_site(options: FitOptions, site_path: Path, files: HitFiles, own: HitFiles) -> FloatModel:
+def _fit_site(options: FitOptions, site: Site, intake: Intake) -> FloatModel:
     from zone_training import plots
 
-    require(
-        options.arch != "matched",
-        "--arch matched only recognizes calibration points; leave it out with --site",
-    )
-    site, channels = _sensors_in_use(load_site(site_path), files | own, options.channels)
-    window = windows.window_for_site(site, files | own, channels)
-    recordings = gather(files, window, site, options.noise_kinds)[0] if files else None
-    session = SiteFit(site, window, windows.calibration_settings(files, site), options.effort, options.seed)
-    if own:
-        result = session.with_own_results(gather(own, window, site, [])[0], recordings)
+    recordings = gather(intake.files, intake.window, site, options.noise_kinds)[0] if intake.files else None
+    session = SiteFit(site, intake.window, intake.acquisition, options.effort, options.seed)
+    if options.arch not in (None, "strided"):
+        session = replace(session, design=Design(options.arch, options.width))
+    if intake.own:
+        result = session.with_own_results(intake.own_hits()[0], recordings)
     else:
         session.check_cost()
         if fault := layout.LayoutStudy(site).judge(Specimen.as_drawn(site).sensors_mm).fault():
             raise UserError(
-                f"{site_path}: {fault}. For a better sensor position, run edge-train check {site_path}"
+                f"{options.site}: {fault}. For a better sensor position, run edge-train check {options.site}"
             )
         result = session.with_simulation(recordings)
     save_model(options.output, result.model)
     picture = options.output / "fit.png"
     plots.save_fit(picture, site, result.checked_xy_mm, result.found_xy_mm, result.attachment_strength)
     return result.model
-
-
-def _sensors_in_use(site: Site, files: HitFiles, chosen: list[int]) -> tuple[Site, tuple[int, ...]]:
-    """The site with a sensor for each channel in use. Sensors are listed in the order of their channels."""
-    count = len(site.sensors)
-    channels = (
-        choose_channels(files, chosen) if files else tuple(sorted(set(chosen))) or tuple(range(1, count + 1))
-    )
-    if len(channels) == count:
-        return site, channels
-    require(
-        chosen and 1 <= channels[0] <= channels[-1] <= count,
-        f"the site has {count} sensors, but {len(channels)} channels are in use; "
-        "list a sensor for each channel, or choose channels with --channel",
-    )
-    return replace(site, sensors=tuple(site.sensors[channel - 1] for channel in channels)), channels

@@ -23,7 +23,7 @@ class Folds:
         return [self.number == fold for fold in np.unique(self.number)]
 
 
-def split(recordings: Recordings, rng: Rng) -> Folds:
+def split(recordings: Recordings, rng: Rng, most: int = _MOST_FOLDS) -> Folds:
     """Keep groups apart where that leaves every zone something to learn from; else positions; else hits."""
     zone, points = recordings.zone_index, recordings.points()
     zones = np.unique(zone[zone != NO_ZONE])
@@ -44,22 +44,30 @@ def split(recordings: Recordings, rng: Rng) -> Folds:
     names, group = np.unique(recordings.group, return_inverse=True)
     if len(set(group[zone != NO_ZONE]) - set(np.flatnonzero(names == ""))) > 1:
         if all(len(set(group[zone == each])) > 1 for each in zones):
-            number = _deal(group, zone, rng)
+            number = _deal(group, zone, most, rng)
             if all(len(set(number[zone == each])) > 1 for each in zones):
                 if not caveat and len(set(zip(points, group, strict=True))) > len(set(points)):
                     caveat = "The groups share their points, so this shows only that those are recognized."
                 return Folds(number, "groups", caveat)
         caveat += " Some zone lies within one group, so groups could not be kept apart."
     if placed and fewest_points >= _POINTS_FOR_COVERAGE:
-        return Folds(_deal(points, zone, rng), "positions", caveat.strip())
-    return Folds(_deal(np.arange(len(zone)), zone, rng), "hits", caveat.strip())
+        return Folds(_deal(points, zone, most, rng), "positions", caveat.strip())
+    return Folds(_deal(np.arange(len(zone)), zone, most, rng), "hits", caveat.strip())
 
 
-def _deal(unit: np.ndarray, zone: np.ndarray, rng: Rng) -> np.ndarray:
+def split_kinds(numbered: Recordings, rng: Rng, most: int = _MOST_FOLDS) -> Folds:
+    """For hits that are numbered by kind."""
+    folds = split(numbered, rng, most)
+    leaks = folds.held_out != "groups" and len(set(numbered.group.tolist()) - {""}) > 1
+    caveat = "Some kind lies within one group, so this may show only that the groups are told apart."
+    return Folds(folds.number, folds.held_out, caveat if leaks else "")
+
+
+def _deal(unit: np.ndarray, zone: np.ndarray, folds: int, rng: Rng) -> np.ndarray:
     """Deal units (groups, points or hits) into folds like cards, zone by zone."""
     _, first, unit = np.unique(unit, return_index=True, return_inverse=True)
     order = np.lexsort((rng.random(len(first)), zone[first]))
-    return (np.argsort(order) % _MOST_FOLDS)[unit]
+    return (np.argsort(order) % folds)[unit]
 
 
 def share_text(right: int, total: int) -> str:

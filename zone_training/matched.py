@@ -27,8 +27,9 @@ class MatchedNetwork(nn.Module):
     def __init__(self, inputs: np.ndarray, zone_index: np.ndarray, zone_count: int) -> None:
         """`inputs` are hits in the "phases" normalization."""
         super().__init__()
+        self._channels = inputs.shape[1] // (3 * _BANDS + 1)
+        inputs = inputs[:, : -self._channels]  # the bands' levels say nothing of the place
         _, planes, steps = inputs.shape
-        self._channels = planes // (3 * _BANDS)
         self._reach = math.ceil(_LAG_SHARE * steps)
         self._length = fft.next_fast_len(steps + self._reach, real=True)
         per_zone = min(np.bincount(zone_index).max(), max(_FEWEST_PER_ZONE, _FILTER_BUDGET // zone_count))
@@ -80,7 +81,7 @@ class MatchedNetwork(nn.Module):
         """The complex signals and the envelopes, each n × channels × bands × steps."""
         shape, split = (len(planes), self._channels, _BANDS, -1), 2 * _BANDS * self._channels
         signal = torch.complex(planes[:, 0:split:2], planes[:, 1:split:2])
-        return signal.reshape(shape), planes[:, split:].reshape(shape)
+        return signal.reshape(shape), planes[:, split : split + split // 2].reshape(shape)
 
     def _scaled(self, filters: Tensor) -> tuple[Tensor, Tensor]:
         """So that the parts add up to 1 for a hit that is the same as the filter."""
@@ -117,7 +118,8 @@ class _Deployed(nn.Module):
         parts = self.by_band(inputs[:, :split])
         power = (parts * parts).reshape(-1, channels * _BANDS, 2, filters * lags).sum(2)
         coherent = power.sqrt().reshape(-1, channels, _BANDS, filters * lags).sum(2)
-        both = coherent + self.by_channel(inputs[:, split:]).reshape(-1, channels, filters * lags)
+        rough = self.by_channel(inputs[:, split : split + self.by_channel.in_channels])
+        both = coherent + rough.reshape(-1, channels, filters * lags)
         best = both.reshape(-1, channels, filters, lags).amax(3).mean(1)
         scores = (
             best.reshape(-1, self._zones, filters // self._zones).amax(2) - self._level

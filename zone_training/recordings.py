@@ -1,6 +1,8 @@
 """The hit files given to `fit`: checked, labelled, and cut to one window."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from zone_training.progress import say
 
 NOISE_KINDS = ("noise", "electrical", "rubbing")
 NO_ZONE = -1
+MAX_KINDS = 64
 _SAME_POINT_MM = 3.0
 
 HitFiles = dict[Path, Hits]
@@ -25,7 +28,7 @@ class Recordings:
     """A row per hit."""
 
     volts: np.ndarray  # hits × channels × window samples
-    zone_index: np.ndarray  # NO_ZONE for noise, and for sources outside every zone
+    zone_index: np.ndarray  # NO_ZONE for noise, sources outside every zone, and hits with a kind alone
     xy_mm: np.ndarray  # NaN where unknown
     group: np.ndarray
     kind: np.ndarray  # text in lower case; "" where unknown
@@ -36,6 +39,10 @@ class Recordings:
 
     def __getitem__(self, rows: np.ndarray) -> "Recordings":
         return Recordings(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    def about_zones(self) -> "Recordings":
+        """Without the hits that have a kind alone, since those may lie in any zone."""
+        return self[self.is_noise | (self.zone_index != NO_ZONE)]
 
     def points(self) -> np.ndarray:
         """A number for each hit that it shares with the others at its position. Unplaced hits share none."""
@@ -60,33 +67,80 @@ def choose_channels(files: HitFiles, chosen: list[int]) -> tuple[int, ...]:
 
 
 def gather(
-    files: HitFiles, window: Window, site: Site | None, noise_kinds: list[str]
+    files: HitFiles,
+    window: Window,
+    site: Site | None,
+    noise_kinds: list[str],
+    zones: tuple[str, ...] | None = None,
 ) -> tuple[Recordings, tuple[str, ...]]:
-    """The usable hits of all files, and the zones' names."""
-    noise_kinds = [kind.strip().casefold() for kind in noise_kinds]
-    kinds = {path: np.char.lower(_texts(hits.kind, hits)) for path, hits in files.items()}
-    present = sorted(set(np.concatenate(list(kinds.values())).tolist()) - {""})
-    for kind in noise_kinds:
-        hint = suggestion(kind, present) if present else "the hits have no kinds"
-        require(kind in present, f"--noise-kind {kind}: no hit is of that kind; {hint}")
-    if taken := [kind for kind in present if kind in (*NOISE_KINDS, *noise_kinds)]:
-        say(f"Taken as noise: {', '.join(taken)}")
-    noise = {path: np.isin(kind, taken) for path, kind in kinds.items()}
+    """The usable hits of all files, and the zones' names: none, where the hits have kinds alone."""
+    taken, present = _noise_kinds(files, noise_kinds)
+    noise = {path: np.isin(kinds_of(hits), taken) for path, hits in files.items()}
     labels = {path: np.where(noise[path], "", _texts(hits.zone, hits)) for path, hits in files.items()}
-    zones = (
-        tuple(site.zone_outlines_mm) if site else _zone_names(np.concatenate(list(labels.values())), files)
-    )
+    if taken:
+        say(f"Taken as noise: {', '.join(taken)}")
+    kinds_serve = len(present) > 1 and not site
+    if zones is None:
+        names = np.concatenate(list(labels.values()))
+        kinds_alone = kinds_serve and (names == "").all()
+        zones = tuple(site.zone_outlines_mm) if site else () if kinds_alone else _zone_names(names, files)
     parts = []
     for path, hits in files.items():
-        try:
-            parts.append(_usable(path, hits, window, labels[path], noise[path], zones, site))
-        except UserError as error:
-            raise UserError(f"{path}: {error}") from None
+        with _naming(path):
+            parts.append(_usable(path, hits, window, labels[path], noise[path], kinds_serve, zones, site))
+    return joined(parts), zones
+
+
+def as_recorded(files: HitFiles, window: Window, noise_kinds: list[str]) -> Recordings:
+    """Every hit with its kind, and with each channel's own level: a thermometer's record is flat."""
+    parts, (taken, _) = [], _noise_kinds(files, noise_kinds)
+    for path, hits in files.items():
+        with _naming(path):
+            volts, kind = cut_window(hits, window), kinds_of(hits)
+        nowhere, xy_mm = np.full(len(hits), NO_ZONE), np.full((len(hits), 2), np.nan)
+        parts.append(Recordings(volts, nowhere, xy_mm, _texts(hits.group, hits), kind, np.isin(kind, taken)))
+    return joined(parts)
+
+
+def kinds_of(hits: Hits) -> np.ndarray:
+    return np.char.lower(_texts(hits.kind, hits))
+
+
+def by_kind(recordings: Recordings) -> tuple[Recordings, tuple[str, ...]]:
+    """The hits that have a kind, numbered by it in place of their zone; and the kinds' names."""
+    named = recordings[recordings.kind != ""]
+    names, index, counts = np.unique(named.kind, return_inverse=True, return_counts=True)
+    require(len(names) > 1, "the hits carry fewer than two kinds; add a 'kind' array")
+    require(len(names) <= MAX_KINDS, f"the hits have {len(names)} kinds; the limit is {MAX_KINDS}")
+    require(
+        counts.min() > 1,
+        f"kind '{names[counts.argmin()]}' has only one hit; record at least 2 of each, better 20 or more",
+    )
+    return replace(named, zone_index=index), tuple(names.tolist())
+
+
+def require_every_zone(recordings: Recordings, zones: tuple[str, ...], needed_by: str) -> None:
+    require(zones, f"{needed_by} needs hits with zone labels")
+    counts = np.bincount(recordings.zone_index[recordings.zone_index != NO_ZONE], minlength=len(zones))
+    require(
+        counts.min() > 1,
+        f"{needed_by} needs at least 2 hits in every zone, and zone '{zones[counts.argmin()]}' "
+        f"has {counts.min()}; record more",
+    )
+
+
+def joined(parts: list[Recordings]) -> Recordings:
     columns = (np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Recordings))
-    return Recordings(*columns), zones
+    return Recordings(*columns)
 
 
-def as_hits(volts: np.ndarray, zones: np.ndarray, window: Window, acquisition: Acquisition) -> Hits:
+def as_hits(
+    volts: np.ndarray,
+    zones: np.ndarray,
+    window: Window,
+    acquisition: Acquisition,
+    kinds: np.ndarray | None = None,
+) -> Hits:
     """Windows as a hit file holds them, with each channel back at its own number."""
     step_volts = max(float(np.abs(volts).max()), 1e-12) / 32767
     waveforms = np.zeros((len(volts), max(window.channels), window.samples), np.int16)
@@ -97,7 +151,25 @@ def as_hits(volts: np.ndarray, zones: np.ndarray, window: Window, acquisition: A
         volts_per_count=step_volts,
         pretrigger=window.pretrigger,
     )
-    return Hits(waveforms, settings, zone=zones)
+    return Hits(waveforms, settings, zone=zones, kind=kinds)
+
+
+def _noise_kinds(files: HitFiles, named: list[str]) -> tuple[list[str], list[str]]:
+    """The kinds that are noise, and all that are present."""
+    named = [kind.strip().casefold() for kind in named]
+    present = sorted({kind for hits in files.values() for kind in kinds_of(hits).tolist()} - {""})
+    for kind in named:
+        hint = suggestion(kind, present) if present else "the hits have no kinds"
+        require(kind in present, f"--noise-kind {kind}: no hit is of that kind; {hint}")
+    return [kind for kind in present if kind in (*NOISE_KINDS, *named)], present
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
 
 
 def _texts(column: np.ndarray | None, hits: Hits) -> np.ndarray:
@@ -133,6 +205,7 @@ def _usable(
     window: Window,
     labels: np.ndarray,
     is_noise: np.ndarray,
+    kinds_serve: bool,
     zones: tuple[str, ...],
     site: Site | None,
 ) -> Recordings:
@@ -141,12 +214,12 @@ def _usable(
     for label in np.unique(labels).tolist():
         require(
             label in numbers or label.casefold() in numbers,
-            f"the site has no zone '{label}'; {suggestion(label, zones)}",
+            f"{'the site' if site else '--hits'} has no zone '{label}'; {suggestion(label, zones)}",
         )
     zone_index = np.array([numbers.get(label, numbers.get(label.casefold())) for label in labels.tolist()])
     xy_mm = np.full((len(hits), 2), np.nan) if hits.xy_mm is None else hits.xy_mm.copy()
     xy_mm[is_noise | ~np.isfinite(xy_mm).all(axis=1)] = np.nan
-    usable = is_noise | (zone_index != NO_ZONE)
+    usable = is_noise | (zone_index != NO_ZONE) | (kinds_serve & (kinds_of(hits) != ""))
     if site:
         zone_index = _zones_on_site(site, xy_mm, zone_index, zones)
         usable |= np.isfinite(xy_mm[:, 0])
@@ -169,7 +242,7 @@ def _usable(
         zone_index[usable],
         xy_mm[usable],
         _texts(hits.group, hits)[usable],
-        np.char.lower(_texts(hits.kind, hits))[usable],
+        kinds_of(hits)[usable],
         is_noise[usable],
     )
 

@@ -11,7 +11,7 @@ from edge.noise import threshold_db
 from edge.schema import require
 from edge.site import Site
 from firmware_bridge.hits import Acquisition, Hits
-from zone_training.recordings import HitFiles
+from zone_training.recordings import MAX_KINDS, NOISE_KINDS, HitFiles, kinds_of
 from zone_training.waves.specimen import Specimen
 
 _MOST_CYCLES = 320  # of the highest frequency; the node's work per hit grows with it
@@ -29,6 +29,9 @@ def window_for_hits(files: HitFiles, channels: tuple[int, ...]) -> Window:
     rate_hz = min(hits.acquisition.sample_rate_hz for hits in files.values())
     # A file of noise alone says nothing about the band of the hits that matter.
     bands_hz = [band for (band, _), hits in zip(surveys, files.values(), strict=True) if _has_zones(hits)]
+    bands_hz = bands_hz or [
+        _survey(part, channels)[0] for hits in files.values() for part in _each_kind(hits)
+    ]
     highest_hz = min(max(bands_hz, default=math.inf), 0.4 * rate_hz)
     window = _shared_window(
         files, [onset_s for _, onset_s in surveys], rate_hz, highest_hz, _MOST_CYCLES / highest_hz
@@ -94,6 +97,11 @@ def _shared_window(
 
 def _has_zones(hits: Hits) -> bool:
     return hits.zone is not None and bool((hits.zone != "").any())
+
+
+def _each_kind(hits: Hits) -> list[Hits]:
+    kinds = kinds_of(hits)
+    return [hits[kinds == kind] for kind in sorted(set(kinds.tolist()) - {"", *NOISE_KINDS})[:MAX_KINDS]]
 
 
 def _survey(hits: Hits, channels: tuple[int, ...]) -> tuple[float, float]:

@@ -1,0 +1,1 @@
+"""The published networks, and the published way to train them."""

@@ -1,0 +1,1 @@
+"""`edge-train study`: the methods, cross-validated side by side on the same hits."""
