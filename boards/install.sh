@@ -77,7 +77,7 @@ if [ -n "$wheels" ]; then
 else
     need_module ensurepip python3-venv
     # Building writes into the source folder, and would do so as root.
-    cp -r "$here"/../{LICENSE,README.md,pyproject.toml,boards,edge,export,firmware_bridge} "$work"
+    cp -r "$here"/../{LICENSE,README.md,pyproject.toml,boards,aezone,edge,export,firmware_bridge,zone_training} "$work"
     packages=("$work")
 fi
 
@@ -112,6 +112,7 @@ ln -sfn "$(basename "$new")" "$home/next"
 mv -T "$home/next" "$home/current"
 mkdir -p "$root/usr/local/bin"
 ln -sfn "$home/current/bin/edge-node" "$root/usr/local/bin/edge-node"
+ln -sfn "$home/current/bin/edge-hits" "$root/usr/local/bin/edge-hits"
 install -D -m 644 "$here/aezone.service" "$root/etc/systemd/system/aezone.service"
 install -D -m 644 "$here/70-aezone.rules" "$root/etc/udev/rules.d/70-aezone.rules"
 install -D -m 644 "$here/aezone.sysusers" "$root/etc/sysusers.d/aezone.conf"

@@ -1,0 +1,1 @@
+"""Sorting unlabelled hits into clusters (docs/clusters.md)."""

@@ -1,0 +1,107 @@
+"""Clustering by density peaks (CFSFDP; Rodriguez and Laio, Science, 2014).
+
+As published, each point has a density and a distance to the nearest denser point, and joins that point's
+cluster unless it is a centre. Two things differ. Densities come from nearest neighbours, so nothing takes
+points × points of memory. And centres are ranked by the depth of the valley that parts them from denser
+ground, not by the distance: along a ring or an arc, chance peaks lie far apart, but no valley parts them.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import KDTree
+
+_NEIGHBOURS = (5, 40)  # fewest and most; a cluster needs about that many points to be seen
+
+
+@dataclass(frozen=True, eq=False)
+class Peaks:
+    log_density: np.ndarray
+    denser: np.ndarray  # the point whose cluster each one joins; the densest has itself
+    distance: np.ndarray  # to the nearest denser point
+    centres: np.ndarray  # every local peak, the most distinct first
+    suggested: int  # how many of them stand out from chance
+
+    def clusters(self, count: int) -> np.ndarray:
+        """Each point's cluster, from 0. There are no more clusters than local peaks."""
+        centres = self.centres[:count]
+        leads_to = self.denser.copy()
+        leads_to[centres] = centres
+        while (leads_to[leads_to] != leads_to).any():
+            leads_to = leads_to[leads_to]
+        numbers = np.zeros(len(leads_to), int)
+        numbers[centres] = np.arange(len(centres))
+        return numbers[leads_to]
+
+
+def find_peaks(points: np.ndarray) -> Peaks:
+    count = min(int(np.clip(round(0.8 * math.sqrt(len(points))), *_NEIGHBOURS)), len(points) - 1)
+    # Replayed or duplicated hits coincide, which would make densities infinite.
+    points = points + np.random.default_rng(0).normal(0, 1e-6 * (points.std() or 1), points.shape)
+    distances, neighbours = (part[:, 1:] for part in KDTree(points).query(points, count + 1))
+    log_density = _log_density(distances, neighbours, points.shape[1])
+    rank = np.argsort(np.argsort(-log_density, kind="stable"))  # 0 is the densest
+    close = neighbours[:, : max(6, count // 2)]  # further ones would reach across narrow gaps
+    is_denser = rank[close] < rank[:, None]
+    rows = np.arange(len(points))
+    denser = np.where(is_denser.any(axis=1), neighbours[rows, is_denser.argmax(axis=1)], rows)
+    basins = Peaks(log_density, denser, distances[:, 0], np.flatnonzero(denser == rows), 0)
+    tops = basins.centres
+    basin = basins.clusters(len(tops))
+    depths, sizes, joins = _valleys(basin, tops, close, log_density, rank)
+    distance = np.linalg.norm(points - points[denser], axis=1)
+    for number, top in enumerate(tops):
+        offsets = np.linalg.norm(points - points[top], axis=1)
+        nearest = np.where(rank < rank[top], offsets, np.inf).argmin() if rank[top] else top
+        distance[top] = offsets[nearest] if rank[top] else offsets.max()
+        # Over its pass, which on a curved cluster is not the way to the nearest denser point.
+        denser[top] = nearest if joins[number] < 0 else tops[joins[number]]
+    chance = _chance_depth(len(points), count)
+    is_distinct = ((depths > chance) & (sizes > count)) | (rank[tops] == 0)
+    order = np.lexsort((rank[tops], -depths, ~is_distinct))
+    return Peaks(log_density, denser, distance, tops[order], int(is_distinct.sum()))
+
+
+def _log_density(distances: np.ndarray, neighbours: np.ndarray, dimensions: int) -> np.ndarray:
+    """Neighbours per volume, in as many dimensions as the points fill, averaged over the neighbours."""
+    log_radius = np.log(distances[:, -1])
+    filled = 1 / np.median(log_radius - np.log(distances[:, :-1]).mean(axis=1))
+    log_density = -np.clip(filled, 1, dimensions) * log_radius
+    mean = (log_density + log_density[neighbours].sum(axis=1)) / (1 + neighbours.shape[1])
+    # A stray point between two clusters must not borrow their density, or it would bridge them.
+    return np.minimum(mean, log_density + 1 / math.sqrt(neighbours.shape[1]))
+
+
+def _chance_depth(points: int, neighbours: int) -> float:
+    """The deepest valley to expect on level ground: a log density errs by about 1 / sqrt(neighbours)."""
+    return math.sqrt(2 * math.log(points / neighbours + 2)) * 1.1 / math.sqrt(neighbours)
+
+
+def _valleys(
+    basin: np.ndarray, tops: np.ndarray, neighbours: np.ndarray, log_density: np.ndarray, rank: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Merge basins over their passes, highest first.
+
+    For each top: how far below it lies the pass to a higher top, how many points it had gathered by then,
+    and the basin beyond that pass (-1 for an island, whose valley is bottomless).
+    """
+    inner, column = np.nonzero(basin[neighbours] != basin[:, None])
+    outer = neighbours[inner, column]
+    heights = np.minimum(log_density[inner], log_density[outer])
+    order = np.argsort(-heights, kind="stable")
+    highest = order[
+        np.sort(np.unique((basin[inner] * len(tops) + basin[outer])[order], return_index=True)[1])
+    ]
+    depths, sizes, joins = np.full(len(tops), np.inf), np.bincount(basin), np.full(len(tops), -1)
+    owner = np.arange(len(tops))
+    for edge in highest:
+        high, low = sorted(
+            (owner[basin[inner[edge]]], owner[basin[outer[edge]]]), key=lambda top: rank[tops[top]]
+        )
+        if high != low:
+            depths[low] = log_density[tops[low]] - heights[edge]
+            joins[low] = basin[inner[edge]] if owner[basin[inner[edge]]] == high else basin[outer[edge]]
+            sizes[high] += sizes[low]
+            owner[owner == low] = high
+    return depths, sizes, joins

@@ -1,0 +1,1 @@
+"""From instruments' files to a hit file (docs/import.md)."""
