@@ -1,6 +1,7 @@
 """The strided network, for sources anywhere. Place shows in when echoes arrive, so its head keeps time."""
 
 import copy
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
@@ -9,28 +10,27 @@ from edge.bands import ENVELOPE_BANK
 from edge.conversion import Window
 from zone_training.augment import Rng
 
-_WIDTHS = (80, 80, 64)
-_HIDDEN = (160,)
-_HEAD_STEPS = 8
+_WIDTH, _LAST_WIDTH = 64, 80
+_HIDDEN = (160, 160)
+_HEAD_STEPS = 4
+_FEWEST_HALVINGS = 3
 
 
 class StridedNetwork(nn.Module):
+    """It takes the "envelopes" normalization."""
+
     def __init__(self, window: Window, scores: int, rng: Rng) -> None:
         super().__init__()
         planes, steps = 2 * ENVELOPE_BANK.bands * len(window.channels), ENVELOPE_BANK.steps(window)
-        widths = list(_WIDTHS)
-        while steps > _HEAD_STEPS << len(widths):
-            widths.append(widths[-1])
+        halvings = max(_FEWEST_HALVINGS, (steps // (_HEAD_STEPS + 2)).bit_length())
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(int(rng.integers(1 << 62)))
             trunk: list[nn.Module] = []
-            for width in widths:
-                # Two-dimensional and channels-last is the layout that PyTorch trains quickest on a CPU.
-                trunk += [
-                    nn.Conv2d(planes, width, (1, 5), (1, 2), (0, 2), bias=False),
-                    nn.BatchNorm2d(width),
-                    nn.ReLU(),
-                ]
+            for number in range(halvings):
+                width = _LAST_WIDTH if number == halvings - 1 else _WIDTH
+                trunk += [*_convolution(planes, width, 5, 2), nn.ReLU()]
+                if number in (halvings - 3, halvings - 2):
+                    trunk.append(_Residual(_convolution(width, width, 3, 1)))
                 planes, steps = width, (steps + 1) // 2
             head: list[nn.Module] = [nn.Flatten()]
             features = planes * steps
@@ -41,27 +41,49 @@ class StridedNetwork(nn.Module):
             self.head = nn.Sequential(*head, nn.Linear(features, scores))
 
     def forward(self, inputs: Tensor) -> Tensor:
+        # Two-dimensional and channels-last is the layout that PyTorch trains quickest on a CPU.
         return self.head(self.trunk(inputs[:, :, None].contiguous(memory_format=torch.channels_last)))
 
     def start_from(self, weights: dict[str, Tensor]) -> None:
         """Take a pre-trained network's weights. Scores that it lacked start out unlikely."""
-        last = self.head[-1]
-        nn.init.zeros_(last.weight)  # type: ignore[arg-type]
-        nn.init.constant_(last.bias, -4)  # type: ignore[arg-type]
+        *_, last_weight, last_bias = self.state_dict().values()
+        last_weight.zero_()
+        last_bias.fill_(-4)
         for name, own in self.state_dict().items():
             own[tuple(map(slice, weights[name].shape))] = weights[name]
 
     def deployable(self) -> nn.Module:
         """The same function in plain one-dimensional layers, with the batch norms folded in."""
-        layers: list[nn.Module] = []
-        for layer in copy.deepcopy([*self.eval().trunk, *self.head]):
-            if isinstance(layer, nn.BatchNorm2d):
-                fused = nn.utils.fuse_conv_bn_eval(layers.pop(), layer)  # type: ignore[type-var]
-                plain = nn.Conv1d(fused.in_channels, fused.out_channels, 5, 2, 2)  # type: ignore[arg-type]
-                plain.load_state_dict({"weight": fused.state_dict()["weight"][:, :, 0], "bias": fused.bias})
-                layers.append(plain)
-            elif isinstance(layer, nn.BatchNorm1d):
-                layers.append(nn.utils.fuse_linear_bn_eval(layers.pop(), layer))  # type: ignore[type-var]
-            else:
-                layers.append(layer)
-        return nn.Sequential(*layers)
+        self.eval()
+        return nn.Sequential(*_folded(copy.deepcopy([*self.trunk, *self.head])))
+
+
+class _Residual(nn.Module):
+    def __init__(self, layers: Iterable[nn.Module]) -> None:
+        super().__init__()
+        self.branch = nn.Sequential(*layers)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return (inputs + self.branch(inputs)).relu()
+
+
+def _convolution(planes: int, width: int, taps: int, stride: int) -> list[nn.Module]:
+    return [
+        nn.Conv2d(planes, width, (1, taps), (1, stride), (0, taps // 2), bias=False),
+        nn.BatchNorm2d(width),
+    ]
+
+
+def _folded(layers: Iterable[nn.Module]) -> list[nn.Module]:
+    folded: list = []
+    for layer in layers:
+        if isinstance(layer, nn.BatchNorm2d):
+            fused = nn.utils.fuse_conv_bn_eval(folded.pop(), layer)
+            width, planes, _, taps = fused.weight.shape
+            folded.append(nn.Conv1d(planes, width, taps, fused.stride[1], taps // 2))
+            folded[-1].load_state_dict({"weight": fused.weight[:, :, 0], "bias": fused.bias})
+        elif isinstance(layer, nn.BatchNorm1d):
+            folded.append(nn.utils.fuse_linear_bn_eval(folded.pop(), layer))
+        else:
+            folded.append(_Residual(_folded(layer.branch)) if isinstance(layer, _Residual) else layer)
+    return folded

@@ -14,12 +14,14 @@ from zone_training.waves.mirrors import Dimensions, mirror_spectra
 from zone_training.waves.specimen import Specimen
 
 _GAUGE_RANGE = (1 / 1.5, 1.5)
-_SEARCH_HITS = 28
+_SEARCH_HITS, _SEARCH_CANDIDATES = 28, 1000
 _SEARCH_SHARE = 0.24  # of the band: waves long enough that a few mm of error do not matter
 _REFINEMENTS = ((0.3, 50), (0.3, 40), (0.55, 50), (1.0, 50))  # share of the band, steps
 _LABEL_ERROR_MM = 1.5
 _MOST_CANDIDATES = 6000
 ROUNDS = 2 + len(_REFINEMENTS)
+
+_Group = tuple[Tensor, Tensor | None]  # some hits, and the points that they may lie at, if not known
 
 
 @dataclass(frozen=True)
@@ -34,12 +36,13 @@ def fit_dimensions(
     drawn: Specimen, comparison: Comparison, labels: Labels, advance: Callable[[], object]
 ) -> tuple[Specimen, np.ndarray]:
     """The plate that best explains the hits, and where each hit landed."""
-    search = _Search(comparison, labels)
     sensors = range(len(drawn.sensors_mm))
     comparison.focus(_SEARCH_SHARE * comparison.band_mhz[1])
+    grid_mm = _candidate_grid(drawn, comparison)
+    search = _Search(comparison, labels, grid_mm, drawn.site.zone_index(grid_mm))
     # A thicker plate and a shifted sensor can stand in for each other, so they are searched together.
     # Unplaced hits make each trial dear, and take up part of a sensor's error themselves.
-    pitch_mm, reach, gauges = (9.0, 1, 13) if search.has_unplaced else (4.5, 3, 19)
+    pitch_mm, reach, gauges = (9.0, 1, 13) if search.needs_unplaced else (4.5, 3, 19)
     trials = [
         replace(drawn, thickness_mm=drawn.thickness_mm * f) for f in np.geomspace(*_GAUGE_RANGE, gauges)
     ]
@@ -50,13 +53,13 @@ def fit_dimensions(
         pitch_mm /= 2
         specimen = search.best(moved for trial in trials for moved in _moved(trial, 0, pitch_mm, 1))
     for sensor in sensors[1:]:
-        for pitch_mm, reach in ((4.5, 3), (2.0, 1)):
-            specimen = search.best(_moved(specimen, sensor, pitch_mm, reach), [sensor])
+        for pitch_mm, reach in ((7.0, 1) if search.needs_unplaced else (4.5, 3), (2.0, 1)):
+            specimen = search.best(_moved(specimen, sensor, pitch_mm, reach), sensor)
     advance()
     for number, (share, steps) in enumerate(_REFINEMENTS):
         if number < 2:
             comparison.focus(_REFINEMENTS[0][0] * comparison.band_mhz[1])
-            _, xy_mm, comparison.start_us.data = search.place(specimen, sensors, every=1)
+            xy_mm, comparison.start_us.data = search.place(specimen)
             comparison.focus(comparison.band_mhz[1])
             comparison.adopt_level(_spectra(specimen, comparison, xy_mm, None))
         comparison.focus(share * comparison.band_mhz[1])
@@ -77,47 +80,68 @@ def _moved(specimen: Specimen, sensor: int, pitch_mm: float, reach: int) -> Iter
 
 
 class _Search:
-    def __init__(self, comparison: Comparison, labels: Labels) -> None:
-        self._comparison, self._labels = comparison, labels
-        self._placed = np.isfinite(labels.xy_mm).all(axis=1)
-        self.has_unplaced = bool((~self._placed).any())
+    def __init__(
+        self, comparison: Comparison, labels: Labels, candidates_mm: np.ndarray, candidate_zones: np.ndarray
+    ) -> None:
+        self._comparison, self._xy_mm = comparison, torch.tensor(labels.xy_mm, dtype=torch.float32)
+        is_placed = np.isfinite(labels.xy_mm).all(axis=1)
+        placed = torch.as_tensor(np.flatnonzero(is_placed))
+        by_zone: list[_Group] = [
+            (
+                torch.as_tensor(np.flatnonzero(~is_placed & (labels.zone_index == zone))),
+                torch.tensor(candidates_mm[candidate_zones == zone], dtype=torch.float32),
+            )
+            for zone in np.unique(labels.zone_index[~is_placed])
+        ]
+        self.needs_unplaced = bool(by_zone) and len(placed) < _SEARCH_HITS / 4
+        self._all = [(placed, None), *by_zone] if len(placed) else by_zone
+        # Hundreds of plates are tried, so each on a sample of the hits.
+        if self.needs_unplaced:
+            every = math.ceil(
+                sum(len(points) for _, points in by_zone if points is not None) / _SEARCH_CANDIDATES
+            )
+            self._sample = [
+                (hits[:_SEARCH_HITS], points)
+                for hits, points in by_zone[:: min(every, max(1, len(by_zone) // 2))]
+            ]
+        else:
+            self._sample = [(placed[:: math.ceil(len(placed) / _SEARCH_HITS)], None)]
 
-    def best(self, trials: Iterable[Specimen], sensors: Iterable[int] = (0,)) -> Specimen:
-        every = math.ceil(self._placed.sum() / _SEARCH_HITS) or 1
-        return max(trials, key=lambda trial: self.place(trial, sensors, every)[0])
+    def best(self, trials: Iterable[Specimen], sensor: int = 0) -> Specimen:
+        return max(trials, key=lambda trial: self._match(trial, [sensor], self._sample)[0])
+
+    def place(self, specimen: Specimen) -> tuple[Tensor, Tensor]:
+        """Each hit's likeliest position, and its records' start times."""
+        return self._match(specimen, list(range(len(specimen.sensors_mm))), self._all)[1:]
 
     @torch.no_grad()
-    def place(self, specimen: Specimen, sensors: Iterable[int], every: int) -> tuple[float, Tensor, Tensor]:
-        """The mean match, and each hit's likeliest position and start times.
-
-        It tries only one in `every` of the hits that have a position.
-        """
-        comparison, labels, sensors = self._comparison, self._labels, list(sensors)
-        xy_mm = torch.tensor(labels.xy_mm, dtype=torch.float32)
-        start_us, match = torch.zeros(len(xy_mm), len(sensors)), torch.zeros(len(xy_mm))
-        groups = [(np.flatnonzero(self._placed)[::every], None)] if self._placed.any() else []
-        if self.has_unplaced:
-            grid = _candidate_grid(specimen, comparison)
-            zone_index = specimen.site.zone_index(grid)
-            for zone in np.unique(labels.zone_index[~self._placed]):
-                rows = np.flatnonzero(~self._placed & (labels.zone_index == zone))
-                groups.append((rows, grid[zone_index == zone]))
-        for rows, candidates in groups:
-            hits = torch.as_tensor(rows)
-            points = xy_mm[hits] if candidates is None else torch.tensor(candidates, dtype=torch.float32)
+    def _match(
+        self, specimen: Specimen, sensors: list[int], groups: list[_Group]
+    ) -> tuple[float, Tensor, Tensor]:
+        comparison, xy_mm = self._comparison, self._xy_mm.clone()
+        start_us, total = torch.zeros(len(xy_mm), len(sensors)), 0.0
+        for hits, candidates in groups:
+            points = xy_mm[hits] if candidates is None else candidates
             results = []
             for sensor in sensors:
-                spectra = mirror_spectra(
-                    specimen, points, comparison.frequency_mhz, comparison.duration_us, sensor
+                spectra = torch.cat(
+                    [
+                        mirror_spectra(
+                            specimen, part, comparison.frequency_mhz, comparison.duration_us, sensor
+                        ).sum(0)
+                        for part in points.split(48)  # small enough to stay in the CPU's cache
+                    ]
                 )
-                spectra = spectra.sum(0)[:, None] if candidates is None else spectra.sum(0)
-                results.append(comparison.search(spectra, hits, sensor))
+                results.append(
+                    comparison.search(spectra[:, None] if candidates is None else spectra, hits, sensor)
+                )
             matches, starts = (torch.stack(parts, -1) for parts in zip(*results, strict=True))
-            match[hits], chosen = matches.mean(-1).max(1)
+            best, chosen = matches.mean(-1).max(1)
+            total += float(best.sum())
             start_us[hits] = starts[torch.arange(len(hits)), chosen]
             if candidates is not None:
                 xy_mm[hits] = points[chosen]
-        return float(match.mean()), xy_mm, start_us
+        return total, xy_mm, start_us
 
 
 def _candidate_grid(specimen: Specimen, comparison: Comparison) -> np.ndarray:
