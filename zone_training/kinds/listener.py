@@ -16,11 +16,11 @@ from zone_training.networks.design import seeded
 from zone_training.recordings import Recordings
 
 WINDOWS = 8
-DISCOUNT = 0.97
+DISCOUNT = 0.95
 _UPDATES, _EPISODES = 800, 64  # episodes in an update
 _LAST_EXPLORATION = 0.1
 _WIDTH = 64
-_JITTER = 0.3  # of a feature's spread, so that a few hits are not learned by heart
+_JITTER = 0.8  # of a feature's spread, so that a few hits are not learned by heart
 
 
 class Listener:

@@ -14,16 +14,19 @@ from edge.preprocess import Preprocessing
 from zone_training import augment, estimate, trainer
 from zone_training.augment import Rng
 from zone_training.examples import Lessons, kinds_to_learn, sample_rows
+from zone_training.kinds.unfamiliar import unfamiliar_hits
 from zone_training.learners import Advance
 from zone_training.networks.base import Network
 from zone_training.networks.design import Design, seeded
 from zone_training.progress import progress_bar
 from zone_training.recordings import Recordings, by_kind, joined
+from zone_training.strided import StridedNetwork
 
 UNNAMED_KIND = "other"
 _STEPS = 400
 _JUDGED_FOLDS = 2
-_GENTLE, _RECOLOURED, _STRANGERS = 352, 160, 64  # in a lot
+_GENTLE, _RECOLOURED, _UNFAMILIAR = 352, 160, 192  # in a lot
+_NOISE_DOUBT = 1.5  # in logits
 _WIDTH, _HEAD_STEPS = 24, 4
 
 
@@ -88,7 +91,7 @@ class KindLearner(Lessons):
         plan = self._design.plan(_STEPS * self._effort, 6e-3, self._window)
         with seeded(rng):
             if self._design.arch == "matched":
-                network: nn.Module = _on_phases(self._window, len(self.kinds))
+                network: StridedNetwork | Network = _on_phases(self._window, len(self.kinds))
             else:
                 network = self._design.build(self._window, len(self.kinds), rng)
             trainer.train(
@@ -98,7 +101,11 @@ class KindLearner(Lessons):
                 rng,
                 lambda: advance(0.999 / plan.steps),
             )
-        return network.deployable()  # type: ignore[operator]
+        # Noise that is missed shows up as unlocated hits, while damage that is called noise raises no alert.
+        network.head[-1].get_parameter("bias").data -= _NOISE_DOUBT * torch.tensor(
+            [kind.is_noise for kind in self.kinds]
+        )
+        return network.deployable()
 
     def names(self, network: nn.Module, volts: np.ndarray) -> np.ndarray:
         return self._kind_names[trainer.scores(network, self.inputs(volts)).argmax(axis=1)]
@@ -113,11 +120,10 @@ class KindLearner(Lessons):
             gentle = change(gentle, rng)
         volts, kind = [gentle, augment.augmented(chosen.volts[_GENTLE:], rng)], [chosen.kind]
         if chosen.is_noise.any() and not chosen.is_noise.all():
-            # So that an unfamiliar hit, which may be damage, is not dismissed as noise.
-            like = chosen.volts[~chosen.is_noise][:_STRANGERS]
-            strangers, resembles = augment.strangers(like, self._window.pretrigger or 0, rng)
-            volts.append(strangers)
-            kind.append(resembles)
+            # Only what is like the recorded noise may be dismissed as noise.
+            like = chosen.volts[rng.choice(np.flatnonzero(~chosen.is_noise), _UNFAMILIAR)]
+            volts.append(unfamiliar_hits(like, self._window.pretrigger or 0, rng))
+            kind.append(np.full(_UNFAMILIAR, ""))
         return self._unknown(np.concatenate(volts), np.concatenate(kind))
 
 

@@ -94,9 +94,8 @@ def _spans(task: Task) -> str:
     if task.name == "kinds":
         inside, outside = "Cross-validation", "Accuracy on test files"
     else:
-        inside = "Cross-validation, " + (
-            "at new positions" if not task.folds.caveat else "at the calibration points"
-        )
+        at_new = task.folds.held_out == "positions" or not task.folds.caveat
+        inside = f"Cross-validation, at {'new positions' if at_new else 'the calibration points'}"
         outside = "Accuracy anywhere that the test files reach"
     tests = f'<th colspan="{len(task.tests)}">{outside}</th>' if task.tests else ""
     return f'<tr><th></th><th colspan="{len(MEASURES) + 1}">{inside}</th>{tests}</tr>'

@@ -4,11 +4,12 @@ import json
 import zlib
 from collections.abc import Callable
 from dataclasses import asdict
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
 
+from edge.conversion import Window
 from edge.preprocess import Preprocessing
 from zone_training import trainer
 from zone_training.augment import Rng
@@ -25,7 +26,7 @@ from zone_training.study.footprint import footprint
 from zone_training.study.task import FoldResult, Footprint, Result, Task
 
 _PROGRESS_FOLDER = "progress"
-_STUDY_VERSION = 1  # raise it when a network or a method changes, so that no old fold is taken for a new one
+_STUDY_VERSION = 1  # raise it when a method changes, so that no old fold is taken for a new one
 
 
 class Runner:
@@ -39,9 +40,10 @@ class Runner:
             "study", (_STUDY_VERSION, data, self._window, self._effort, options.seed)
         ).name
 
-    def kept(self, key: tuple, compute: Callable[[Rng], Arrays]) -> Arrays:
+    def kept(self, key: tuple, compute: Callable[[Rng], Arrays], arch: str | None = None) -> Arrays:
         """Computed once for these inputs. Each key has its own random stream, so the order is no matter."""
-        path = self._options.output / _PROGRESS_FOLDER / cache_path(key[0], (self._inputs, key)).name
+        name = cache_path(key[0], (self._inputs, key, _layers(arch, self._window))).name
+        path = self._options.output / _PROGRESS_FOLDER / name
         rng = np.random.default_rng([self._options.seed, zlib.crc32(repr(key).encode())])
         return cached(path, lambda: compute(rng))
 
@@ -94,7 +96,7 @@ class Runner:
             return {name: value.contiguous().numpy() for name, value in network.state_dict().items()}
 
         network = design.in_parts(self._window, int(simulated.zone_index.max()) + 1, np.random.default_rng(0))
-        stored = self.kept(("pretrained", design), weights)
+        stored = self.kept(("pretrained", design), weights, design.arch)
         network.load_state_dict({name: torch.from_numpy(value) for name, value in stored.items()})
         return network
 
@@ -109,7 +111,11 @@ class Runner:
         folds, exported = [], None
         for number, held in enumerate(self._task.folds.masks()):
             key = method, variant, settings, number
-            stored = self.kept(key, partial(self._fold, train, held, number == 0))
+            stored = self.kept(
+                key,
+                partial(self._fold, train, held, number == 0),
+                "strided" if method == "network" else method,
+            )
             if "footprint" in stored:
                 exported = Footprint(**json.loads(str(stored["footprint"])))
             results = stored["found"], stored["test_accuracy"], stored["losses"], float(stored["share_heard"])
@@ -135,3 +141,11 @@ class Runner:
             cost = footprint(*classifier.network, taught, unseen, self._window, acquisition, rng)
             arrays["footprint"] = json.dumps(asdict(cost))
         return arrays
+
+
+@cache
+def _layers(arch: str | None, window: Window) -> str:
+    """So that a release with other layers does not resume from this one's folds."""
+    return (
+        repr(Design(arch).build(window, 2, np.random.default_rng(0))) if arch in ("strided", *WIDTHS) else ""
+    )
