@@ -1,6 +1,6 @@
 """Time and peak memory of edge-hits on many synthetic hits of three kinds.
 
-python benchmarks/hits_speed.py [--hits 100000] [--samples 2048]. It needs about 3 GB of disk.
+python benchmarks/hits_speed.py [--hits 100000] [--samples 2048] [--text-files]. It needs 5 GB of disk.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from aezone import Acquisition, Hits, save_hits
 KINDS = 3
 
 
-def make_inputs(work: Path, count: int, samples: int) -> None:
+def make_inputs(work: Path, count: int, samples: int, has_text_files: bool) -> None:
     rng, counts = np.random.default_rng(0), np.empty((count, 1, samples), np.int16)
     after = np.maximum(np.arange(samples, dtype=np.float32) - 128, 0)
     for start in range(0, count, 1000):
@@ -32,6 +32,12 @@ def make_inputs(work: Path, count: int, samples: int) -> None:
     soundfile.write(work / "long.wav", counts.ravel(), 2_000_000)
     rows = (f"{time_s:.7f},{row % KINDS + 1}\n" for row, time_s in enumerate(times_s))
     (work / "labels.csv").write_text("time_s,zone\n" + "".join(rows))
+    if not has_text_files:
+        return
+    (work / "scope").mkdir()
+    samples_text = "".join(f"{at / 2 - 64},{value / 1000}\n" for at, value in enumerate(counts[0, 0, :1024]))
+    for number in range(count):
+        (work / "scope" / f"{number}.csv").write_text(f"Time,Channel A\n(us),(V)\n\n{samples_text}")
 
 
 def measure(arguments: str) -> None:
@@ -44,12 +50,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hits", type=int, default=100_000)
     parser.add_argument("--samples", type=int, default=2048)
+    parser.add_argument("--text-files", action="store_true", help="also a CSV file per hit; takes minutes")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, chdir(name):
         work = Path(name)
         # In a child, since the peak memory of a process that this one starts counts from this one's.
         if not (child := os.fork()):
-            make_inputs(work, options.hits, options.samples)
+            make_inputs(work, options.hits, options.samples, options.text_files)
             os._exit(0)
         os.waitpid(child, 0)
         print("| edge-hits | s | Peak MB | Result |\n|---|---|---|---|")
@@ -61,6 +68,7 @@ def main() -> None:
             "show hits.npz",
             "import floats.npy --sample-rate-hz 2e6 --volts-per-count 1e-6 -o hits.npz",
             "import long.wav --volts-per-count 1e-6 --cut --rearm-s 1e-4 --samples 1024 -o hits.npz",
+            *["import scope -o hits.npz"] * options.text_files,
             "cluster made.npz",
             "cluster made.npz --method k-means",
         ):

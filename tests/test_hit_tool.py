@@ -65,7 +65,11 @@ def test_dead_channels_thin_zones_twin_spellings_and_a_wrong_scale_are_found():
     hits = make_hits(9, ("A", "a", "B"), channels=2)
     hits.waveforms[4, 1] = 0
     found = faults(replace(hits, acquisition=replace(hits.acquisition, volts_per_count=1e-9)))
-    assert found["Flat"] == [4] and len(found["Too quiet"]) == 9 and {"Thin zones", "Spelling"} <= set(found)
+    assert (
+        found["Flat channel"] == [4]
+        and len(found["Too quiet"]) == 9
+        and {"Thin zones", "Spelling"} <= set(found)
+    )
 
 
 def test_labels_that_the_waveforms_cannot_check_are_not_accused():

@@ -32,6 +32,8 @@ def test_vallen_records_become_events_with_delays(tool, compression):
     assert len(tool.imported("a #1.tradb", "--complete")) == 1
     assert tool.imported("a #1.tradb", "--channel", 2).waveforms.shape == (2, 1, 256)
     assert len(tool.imported("a #1.tradb", "--event-window-s", 1e-5)) == 3
+    shorter = tool.imported("a #1.tradb", "--pretrigger", 8, "--samples", 100)
+    assert shorter.acquisition.pretrigger == 8 and (shorter.waveforms[0, 0] == one[24:124]).all()
     assert "already those at the sensor" in tool.import_refusal("a #1.tradb", "--gain-db", 34)
     assert "have channels 1, 2" in tool.import_refusal("a #1.tradb", "--channel", 3)
     assert "already cut" in tool.import_refusal("a #1.tradb", "--cut")
@@ -123,6 +125,7 @@ def test_the_time_may_be_in_any_column_beside_one_of_remarks(tool):
     [
         (lambda lines: lines[:30] + lines[31:], "rows are missing"),
         (lambda lines: [*lines[:30], "7.0,∞,1", *lines[31:]], "line 31, column 2: '∞'"),
+        (lambda lines: [*lines[:40], "#VALUE!,1,1", *lines[41:]], "line 41, column 1"),
         (lambda lines: lines[3:], "if those are seconds, give --sample-rate-hz 1"),
         (lambda lines: [lines[0], "(us),(A),(A)", *lines[2:]], "--volts-per-count"),
         (lambda lines: ["Frequency,A,B", "(kHz),(dB),(dB)", *lines[2:]], "a spectrum"),
@@ -189,6 +192,14 @@ def test_a_matlab_file_of_version_7_3_keeps_matlabs_axes(tool):
 def test_numpy_arrays_of_a_plain_shape_need_no_axes(tool, shape, expected):
     np.save("a.npy", np.random.default_rng(0).normal(size=shape))
     assert tool.imported("a.npy", *SETTINGS).waveforms.shape == expected
+
+
+def test_a_table_with_a_row_per_hit_imports_with_axes(tool):
+    rows = np.random.default_rng(0).normal(size=(5, 64))
+    np.savetxt("a.csv", rows, delimiter=",")
+    assert "--axes" in tool.import_refusal("a.csv", *SETTINGS)
+    hits = tool.imported("a.csv", *SETTINGS, "--axes", "hits,samples")
+    np.testing.assert_allclose(hits.waveforms[:, 0], rows, atol=1e-6)
 
 
 def test_numpy_arrays_with_objects_or_nans_are_refused(tool):

@@ -46,11 +46,11 @@ def cluster(
     evidence: Peaks | dict[int, float]
     if method == "k-means":
         evidence = k_means.silhouettes(points, seed)
-        suggested = k_means.suggested_count(evidence)
+        suggested = max(k_means.suggested_count(evidence), len(names))
         clusters = k_means.k_means(points, count or suggested, seed)
     else:
         evidence = find_peaks(points)
-        suggested = min(evidence.suggested, MOST_CLUSTERS)
+        suggested = min(max(evidence.suggested, len(names)), MOST_CLUSTERS)
         clusters = evidence.clusters(count or suggested)
     sizes = np.bincount(clusters)
     clusters = np.argsort(np.argsort(-sizes, kind="stable"))[clusters]  # the largest first
@@ -91,7 +91,7 @@ def _rows(hits: Hits, clusters: np.ndarray) -> Iterator[tuple[object, ...]]:
 def _typical(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """The hit nearest the cluster's middle, and two further out, which show how much the cluster varies."""
     order = np.argsort(np.linalg.norm(points[rows] - np.median(points[rows], axis=0), axis=1))
-    return rows[order[[0, len(rows) // 3, 2 * len(rows) // 3]]]
+    return rows[order[[0, len(rows) // 2, 9 * len(rows) // 10]]]
 
 
 def _account(hits: Hits, clusters: np.ndarray, typical: list[np.ndarray]) -> Iterator[str]:

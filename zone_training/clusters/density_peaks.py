@@ -57,8 +57,9 @@ def find_peaks(points: np.ndarray) -> Peaks:
         distance[top] = offsets[nearest] if rank[top] else offsets.max()
         # Over its pass, which on a curved cluster is not the way to the nearest denser point.
         denser[top] = nearest if joins[number] < 0 else tops[joins[number]]
-    chance = _chance_depth(len(points), count)
-    is_distinct = ((depths > chance) & (sizes > count)) | (rank[tops] == 0)
+    # Many points show up ripples that are real, but too slight to be worth a name.
+    least_depth = max(_chance_depth(len(points), count), 0.1 * math.log(len(points)))
+    is_distinct = ((depths > least_depth) & (sizes > count)) | (rank[tops] == 0)
     order = np.lexsort((rank[tops], -depths, ~is_distinct))
     return Peaks(log_density, denser, distance, tops[order], int(is_distinct.sum()))
 

@@ -48,10 +48,10 @@ def find_faults(hits: Hits, features: Features) -> list[Finding]:
     is_flat = highs == lows
     if len(rows := np.flatnonzero(is_flat.any(axis=1))):
         channels = ", ".join(
-            f"{at + 1} in {count:,}" for at, count in enumerate(is_flat.sum(axis=0)) if count
+            f"channel {at + 1} in {count:,}" for at, count in enumerate(is_flat.sum(axis=0)) if count
         )
-        text = f"channel {channels} of {len(hits):,} hits ({_numbers(rows)}): dead, or not triggered"
-        found.append(Finding("Flat", text, rows))
+        text = f"{channels} of {len(hits):,} hits ({_numbers(rows)}): dead, or not triggered"
+        found.append(Finding("Flat channel", text, rows))
     return found + list(_label_faults(hits))
 
 

@@ -64,8 +64,7 @@ def read(path: Path, options: ImportOptions) -> Iterator[Capture]:
         require(
             all(value is None or value > 0 for value in (rate_hz, scale)), "its rate or scale is not above 0"
         )
-        axes = _axes(array.shape, options.axes, is_matlab=path.suffix.lower() == ".mat")
-        yield from _captures(path, array, axes, rate_hz and float(rate_hz), scale and float(scale), options)
+        yield from array_captures(path, array, rate_hz and float(rate_hz), scale and float(scale), options)
 
 
 def _is_hit_file(path: Path) -> bool:
@@ -144,14 +143,14 @@ def _axes(shape: tuple[int, ...], given: str | None, is_matlab: bool) -> tuple[s
     raise UserError(f"its array is {size}; say what the axes are, as in --axes {example}")
 
 
-def _captures(
+def array_captures(
     path: Path,
     array: Any,
-    axes: tuple[str, ...],
     rate_hz: float | None,
     scale: float | None,
     options: ImportOptions,
 ) -> Iterator[Capture]:
+    axes = _axes(array.shape, options.axes, is_matlab=path.suffix.lower() == ".mat")
     sizes = dict.fromkeys(AXES, 1) | dict(zip(axes, array.shape, strict=True))
     order = [*axes, *(axis for axis in AXES if axis not in axes)]
 

@@ -27,7 +27,7 @@ def save_events(path: Path, spool: Spool, events: list[Event], options: ImportOp
     channels = _channels(
         events, {channel for piece in sources.values() for channel in piece.settings.channels}
     )
-    pretrigger = _pretrigger(pieces)
+    pretrigger = _pretrigger(pieces, options.pretrigger)
     samples = _length(pieces, pretrigger, options.samples)
     require(
         (pretrigger or 0) < samples,
@@ -53,7 +53,7 @@ def _channels(events: list[Event], present: set[int]) -> dict[int, int]:
     numbers = tuple(sorted(present))
     require(
         len(numbers) <= MAX_CHANNELS,
-        f"there are {len(numbers)} channels, and the limit is {MAX_CHANNELS}; choose with --channel",
+        f"there are {len(numbers)} channels, and the limit is {MAX_CHANNELS}; see --channel and --axes",
     )
     if numbers != numbered(len(numbers)):
         say(
@@ -68,15 +68,15 @@ def _channels(events: list[Event], present: set[int]) -> dict[int, int]:
     return {number: row for row, number in enumerate(numbers)}
 
 
-def _pretrigger(pieces: list[Piece]) -> int | None:
+def _pretrigger(pieces: list[Piece], wanted: int | None) -> int | None:
     counts = Counter(piece.settings.pretrigger for piece in pieces)
     if len(counts) > 1 and None in counts:
         path = next(piece.path for piece in pieces if piece.settings.pretrigger is None)
         require(False, f"{path} states no pretrigger, and other files do; give --pretrigger")
-    usual, count = counts.most_common(1)[0]
-    if len(counts) > 1:
-        say(f"{len(pieces) - count} records are shifted to the usual pretrigger, {usual} samples")
-    return usual
+    pretrigger = counts.most_common(1)[0][0] if wanted is None else wanted
+    if shifted := len(pieces) - counts[pretrigger]:
+        say(f"Records shifted to a pretrigger of {pretrigger} samples: {shifted}")
+    return pretrigger
 
 
 def _shift(settings: Settings, pretrigger: int | None) -> int:
@@ -89,9 +89,9 @@ def _length(pieces: list[Piece], pretrigger: int | None, wanted: int | None) -> 
     longest = max(piece.length for piece in pieces)
     samples = wanted or min(longest, int(fitting.max(initial=1)))
     if short := int((ends < samples).sum()):
-        say(f"{short} records are padded with zeros to {samples} samples")
+        say(f"Records padded with zeros to {samples} samples: {short}")
     if not wanted and (long := int((ends > samples).sum())):
-        say(f"{long} records are cut to {samples} samples; --samples {ends.max()} keeps all of them")
+        say(f"Records cut to {samples} samples: {long}; --samples {ends.max()} keeps them whole")
     return samples
 
 

@@ -33,8 +33,8 @@ def find_files(given: list[Path], skipped: list[Path]) -> list[Path]:
     for path in given:
         require(path.exists(), f"{path}: no such file or folder")
         for file in _inside(path) if path.is_dir() else [_recording(path)]:
-            if not (path.is_dir() and file.resolve() in skipped):
-                found.setdefault(file.resolve(), file)
+            if (real := file.resolve()) not in skipped or file == path:
+                found.setdefault(real, file)
     require(found, f"{given[0]}: it holds no recordings; their names end in {', '.join(_READERS)}")
     return list(found.values())
 
@@ -61,9 +61,8 @@ def naming(path: Path) -> Iterator[None]:
 def _inside(folder: Path) -> list[Path]:
     files = [path for path in folder.rglob("*") if path.is_file() and not _NOT_RECORDINGS.match(path.name)]
     if others := {path.suffix.lower() for path in files} - {*_READERS, ".pridb", ".tdms_index"}:
-        say(
-            f"{folder}: passed over files that end in {', '.join(sorted(each or 'nothing' for each in others))}"
-        )
+        endings = ", ".join(sorted(each or "nothing" for each in others))
+        say(f"{folder}: passed over files that end in {endings}")
     return sorted((path for path in files if path.suffix.lower() in _READERS), key=_natural_order)
 
 

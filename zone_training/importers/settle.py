@@ -30,7 +30,7 @@ def settle(stated: Settings, options: ImportOptions) -> Settings:
         sample_rate_hz=rate_hz,
         volts_per_count=scale / 10 ** ((gain_db or 0) / 20),
         gain_db=None if gain_db is None else 0.0,
-        pretrigger=stated.pretrigger if options.pretrigger is None else options.pretrigger,
+        pretrigger=options.pretrigger if stated.pretrigger is None else stated.pretrigger,
         threshold_db=threshold_db if options.threshold_db is None else options.threshold_db,
     )
 

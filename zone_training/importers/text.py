@@ -10,6 +10,7 @@ import numpy as np
 from edge.schema import require
 from firmware_bridge.errors import UserError
 from zone_training.importers import comsol
+from zone_training.importers.arrays import array_captures
 from zone_training.importers.capture import Capture, ImportOptions, Settings, numbered
 from zone_training.importers.text_table import NUMBER, Table, plain_number, read_table
 from zone_training.importers.units import VOLTS, even_step, is_axis, seconds_per, tidy_rate_hz
@@ -25,6 +26,9 @@ def read(path: Path, options: ImportOptions) -> Iterator[Capture]:
         yield from comsol.read(path, options)
         return
     table = read_table(path, options.encoding)
+    if options.axes:
+        yield from array_captures(path, table.values, None, None, options)
+        return
     facts = _facts(table)
     yield _aewin(path, table, facts) if "time of test" in facts else _scope(path, table, facts, options)
 

@@ -2,11 +2,13 @@
 
 import csv
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 
@@ -15,11 +17,12 @@ from firmware_bridge.errors import UserError
 
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _HEAD_LINES = 200
-_TAIL_ROWS = 20  # of the head, which show the layout
-_BLOCK_LINES = 1 << 16
+_TAIL_ROWS = 10  # of the head, which show the layout
+_BLOCK_CHARACTERS = 1 << 20
 _MAX_LINE_CHARACTERS = 1 << 16
 _BLANK = ' \t\r\n,;"\x1a\xa0'
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?\d+(,\d+)?([eE][-+]?\d+)?\s*")
+_STARTS_WITH_NUMBER = re.compile(r'[\s",;]*[-+.\d]')
 _SIDE_COLUMNS = 3  # Tektronix puts its settings beside the samples
 
 
@@ -43,8 +46,7 @@ def read_table(path: Path, encoding: str) -> Table:
     with path.open(encoding=encoding, errors="replace") as file:
         require_text(file.read(100))
         file.seek(0)
-        lines = ((number, line) for number, line in enumerate(file, 1) if line.strip(_BLANK))
-        head = list(islice(lines, _HEAD_LINES))
+        head = list(_head(file))
         require(head, "it is empty")
         require(
             max(len(line) for _, line in head) <= _MAX_LINE_CHARACTERS,
@@ -54,8 +56,19 @@ def read_table(path: Path, encoding: str) -> Table:
         rows = [_cells(line, delimiter) for _, line in head]
         start, columns = _body(rows)
         notes = [row[: columns[0]] for row in rows[start:] if any(row[: columns[0]])]
-        blocks = _blocks(chain(head[start:], lines), delimiter, columns)
+        blocks = _blocks(file, head[start:], delimiter, columns)
         return Table(rows[:start], notes, np.concatenate(list(blocks)), columns)
+
+
+def _head(file: TextIO) -> Iterator[tuple[int, str]]:
+    """The first lines that are not blank, with their numbers, until the samples are well under way."""
+    run = 0
+    for number, line in enumerate(islice(file, _HEAD_LINES), 1):
+        if line.strip(_BLANK):
+            yield number, line
+            run = run + 1 if _STARTS_WITH_NUMBER.match(line) else 0
+            if run == _TAIL_ROWS:
+                return
 
 
 def _delimiter(lines: list[str]) -> str | None:
@@ -110,19 +123,25 @@ def _is_sample(row: list[str], numeric: tuple[int, ...]) -> bool:
 
 
 def _blocks(
-    lines: Iterator[tuple[int, str]], delimiter: str | None, columns: list[int]
+    file: TextIO, first: list[tuple[int, str]], delimiter: str | None, columns: list[int]
 ) -> Iterator[np.ndarray]:
-    while block := list(islice(lines, _BLOCK_LINES)):
-        text = "".join([line for _, line in block]).replace("\u2212", "-").replace("\xa0", " ")
-        if delimiter != ",":
-            text = text.replace(",", ".")
+    """NumPy reads a plain block. Any other goes row by row, which is slow but can name the line at fault."""
+    block, number = [line for _, line in first], first[-1][0] + 1
+    numbers = [number for number, _ in first]
+    while block := block + file.readlines(_BLOCK_CHARACTERS):
+        added = len(block) - len(numbers)
+        numbers += range(number, number + added)
+        lines = block if delimiter == "," else "".join(block).replace(",", ".").split("\n")
         try:
-            values = np.loadtxt(
-                text.splitlines(), delimiter=delimiter, usecols=columns, quotechar='"', ndmin=2
-            )
+            with warnings.catch_warnings(action="ignore"):  # a block may be all blank
+                values = np.loadtxt(
+                    lines, delimiter=delimiter, usecols=columns, quotechar='"', comments=None, ndmin=2
+                )
         except ValueError:
-            values = np.array([_row(number, line, delimiter, columns) for number, line in block])
-        yield values
+            filled = (each for each in zip(numbers, block, strict=True) if each[1].strip(_BLANK))
+            values = np.array([_row(*each, delimiter, columns) for each in filled])
+        yield values.reshape(-1, len(columns))
+        block, numbers, number = [], [], number + added
 
 
 def _row(number: int, line: str, delimiter: str | None, columns: list[int]) -> list[float]:
