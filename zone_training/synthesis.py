@@ -80,6 +80,14 @@ class Synthesizer:
         traces, xy_mm, kind = self._traces(over_db, rng)
         return Drawn(self._record(traces, rng), xy_mm, kind)
 
+    def at(self, rows: np.ndarray, kind: np.ndarray, over_db: np.ndarray, rng: Rng) -> Drawn:
+        """Hits from chosen probes, which peak this far over the threshold."""
+        return Drawn(
+            self._record(self._shapes(rows, kind, rng) * self._peak_volts(over_db), rng),
+            self._xy_mm[rows],
+            kind,
+        )
+
     def overlapping(self, count: int, rng: Rng) -> Drawn:
         """Hits with a second, no louder, later in their record. The first is the one to locate."""
         over_db = rng.uniform(15, 50, count)
@@ -113,8 +121,10 @@ class Synthesizer:
         count = len(over_db)
         kind = rng.choice(3, count, p=_KIND_SHARES)
         rows = np.where(kind == CRACK, rng.choice(self._rows[1], count), rng.choice(self._rows[0], count))
-        peak_volts = (self._threshold_volts * 10 ** (over_db / 20)).astype(np.float32)[:, None, None]
-        return self._shapes(rows, kind, rng) * peak_volts, self._xy_mm[rows], kind
+        return self._shapes(rows, kind, rng) * self._peak_volts(over_db), self._xy_mm[rows], kind
+
+    def _peak_volts(self, over_db: np.ndarray) -> np.ndarray:
+        return (self._threshold_volts * 10 ** (over_db / 20)).astype(np.float32)[:, None, None]
 
     def _shapes(self, rows: np.ndarray, kind: np.ndarray, rng: Rng) -> np.ndarray:
         job = self._library.job

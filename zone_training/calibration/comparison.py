@@ -84,6 +84,10 @@ class Comparison(nn.Module):
         best, index = (match * (start_us <= self.lead_us)).max(-1)
         return best, start_us[index]
 
+    def faded(self, spectra: Tensor, damping_per_us: float) -> Tensor:
+        in_band = self._in_time(spectra * self._passband)
+        return torch.fft.fft(in_band * torch.exp(-damping_per_us * self.time_us))[..., : self.bins]
+
     def adopt_level(self, spectra: Tensor) -> None:
         """Start the sensor response from the ratio of the measured and the simulated mean spectra."""
         self._model_whitening = self._flattening(spectra.detach())

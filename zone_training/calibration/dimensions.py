@@ -17,6 +17,7 @@ _GAUGE_RANGE = (1 / 1.5, 1.5)
 _SEARCH_HITS, _SEARCH_CANDIDATES = 28, 1000
 _SEARCH_SHARE = 0.24  # of the band: waves long enough that a few mm of error do not matter
 _REFINEMENTS = ((0.3, 50), (0.3, 40), (0.55, 50), (1.0, 50))  # share of the band, steps
+_EARLY_SHARE = 0.65
 _LABEL_ERROR_MM = 1.5
 _MOST_CANDIDATES = 6000
 ROUNDS = 2 + len(_REFINEMENTS)
@@ -41,11 +42,12 @@ def fit_dimensions(
     grid_mm = _candidate_grid(drawn, comparison)
     search = _Search(comparison, labels, grid_mm, drawn.site.zone_index(grid_mm))
     # A thicker plate and a shifted sensor can stand in for each other, so they are searched together.
-    # Unplaced hits make each trial dear, and take up part of a sensor's error themselves.
-    pitch_mm, reach, gauges = (9.0, 1, 13) if search.needs_unplaced else (4.5, 3, 19)
-    trials = [
-        replace(drawn, thickness_mm=drawn.thickness_mm * f) for f in np.geomspace(*_GAUGE_RANGE, gauges)
-    ]
+    pitch_mm, reach = 4.5, 3
+    trials = [replace(drawn, thickness_mm=drawn.thickness_mm * f) for f in np.geomspace(*_GAUGE_RANGE, 19)]
+    if search.needs_unplaced:
+        # Each trial is dearer and the peak is sharper: settle the gauge roughly, then look closely.
+        rough = trials.index(search.best(trials))
+        pitch_mm, trials = 3.5, trials[max(0, rough - 3) : rough + 4]
     specimen = search.best(moved for trial in trials for moved in _moved(trial, 0, pitch_mm, reach))
     advance()
     for spread in (1.035, 1.02):
@@ -53,7 +55,7 @@ def fit_dimensions(
         pitch_mm /= 2
         specimen = search.best(moved for trial in trials for moved in _moved(trial, 0, pitch_mm, 1))
     for sensor in sensors[1:]:
-        for pitch_mm, reach in ((7.0, 1) if search.needs_unplaced else (4.5, 3), (2.0, 1)):
+        for pitch_mm, reach in ((3.5 if search.needs_unplaced else 4.5, 3), (2.0, 1)):
             specimen = search.best(_moved(specimen, sensor, pitch_mm, reach), sensor)
     advance()
     for number, (share, steps) in enumerate(_REFINEMENTS):
@@ -122,20 +124,22 @@ class _Search:
         start_us, total = torch.zeros(len(xy_mm), len(sensors)), 0.0
         for hits, candidates in groups:
             points = xy_mm[hits] if candidates is None else candidates
+            # Among many candidates some match a long record by chance; the early echoes are surer.
+            duration_us = comparison.duration_us * (1 if candidates is None else _EARLY_SHARE)
             results = []
             for sensor in sensors:
+                parts = points.split(48)  # small enough to stay in the CPU's cache
                 spectra = torch.cat(
                     [
-                        mirror_spectra(
-                            specimen, part, comparison.frequency_mhz, comparison.duration_us, sensor
-                        ).sum(0)
-                        for part in points.split(48)  # small enough to stay in the CPU's cache
+                        mirror_spectra(specimen, part, comparison.frequency_mhz, duration_us, sensor).sum(0)
+                        for part in parts
                     ]
                 )
-                results.append(
-                    comparison.search(spectra[:, None] if candidates is None else spectra, hits, sensor)
+                spectra = (
+                    spectra[:, None] if candidates is None else comparison.faded(spectra, 2.5 / duration_us)
                 )
-            matches, starts = (torch.stack(parts, -1) for parts in zip(*results, strict=True))
+                results.append(comparison.search(spectra, hits, sensor))
+            matches, starts = (torch.stack(each, -1) for each in zip(*results, strict=True))
             best, chosen = matches.mean(-1).max(1)
             total += float(best.sum())
             start_us[hits] = starts[torch.arange(len(hits)), chosen]
