@@ -103,7 +103,7 @@ def test_an_oscilloscope_file_gives_the_same_record_however_it_was_saved(tool, l
 def test_tektronix_files_of_one_acquisition_become_one_hit(tool):
     for number in (1, 2):
         text = scope_text("tektronix-side", SIGNAL[::-1] if number == 2 else SIGNAL)
-        tool.write(f"F0000CH{number}.CSV", text.replace("CH1", f"CH{number}"))
+        tool.write(f"F0000CH{number}.CSV", text.replace("CH1", f"CH{number}").upper())
     np.testing.assert_allclose(tool.imported(".").waveforms, [SIGNAL], atol=1e-6)
 
 

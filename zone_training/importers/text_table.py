@@ -101,7 +101,7 @@ def _cells(line: str, delimiter: str | None) -> list[str]:
 
 def _body(rows: list[list[str]]) -> tuple[int, list[int]]:
     """The first row of samples, and their columns."""
-    first = _SIDE_COLUMNS if any(row[:1] == ["Record Length"] and len(row) > 4 for row in rows) else 0
+    first = _SIDE_COLUMNS if any(len(row) > 4 and row[0].lower() == "record length" for row in rows) else 0
     numeric = [
         tuple(
             at for at, cell in enumerate(row) if at >= first and NUMBER.fullmatch(plain_number(cell).strip())
