@@ -23,8 +23,8 @@ from zone_training.trainer import Plan
 from zone_training.waves.library import affordable_cost, solve
 from zone_training.waves.sources import KINDS
 
-_PRETRAINING = Plan(12_000, 256, 1e-2, 0.03, half_precision=True)
-_FINE_TUNING = Plan(14_000, 256, 8e-3, 0.03, half_precision=True)
+_PRETRAINING = Plan(12_000, 256, 1e-2, 0.03, half_precision=True, replay=True)
+_FINE_TUNING = Plan(14_000, 256, 8e-3, 0.03, half_precision=True, replay=True)
 _NOISE_ONLY_EFFORT = 0.25
 _CHECKED_DRAWS = 60
 _OWN_HITS_FOR_FULL_EFFORT = 10_000
@@ -135,8 +135,9 @@ class SiteFit:
             np.concatenate([each.volts for each in draws]),
             np.concatenate([each.xy_mm for each in draws]),
         )
-        blank = np.full(len(volts), "")
-        return Recordings(volts, self.site.zone_index(xy_mm), xy_mm, blank, blank, np.zeros(len(volts), bool))
+        kind = np.array(KINDS)[np.concatenate([each.kind for each in draws])]
+        group = np.full(len(volts), "")
+        return Recordings(volts, self.site.zone_index(xy_mm), xy_mm, group, kind, np.zeros(len(volts), bool))
 
 
 def _placed(recordings: Recordings, fit: PlateFit) -> Recordings:

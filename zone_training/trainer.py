@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from zone_training.waves.solver import best_device, cores
 
 Examples = tuple[np.ndarray, np.ndarray]  # network inputs, and a target probability for each score
 _SCORING_BATCH = 32
+_REPLAY_LOTS = 12
 _KIND_WEIGHT = 0.4
 
 
@@ -26,12 +28,13 @@ class Plan:
     weight_decay: float = 0.0
     half_precision: bool = False  # where the processor has it
     kinds: int = 0  # the last scores, which are a choice of their own
+    replay: bool = False  # use each lot again a little later, where making one costs more than learning it
 
 
 def train(
     network: nn.Module, source: Callable[[Rng], Examples], plan: Plan, rng: Rng, advance: Callable[[], object]
 ) -> None:
-    """Every example is new. A second thread makes the next lot while the network learns from this one."""
+    """A second thread makes the next lot of examples while the network learns from this one."""
     device = best_device()
     network.to(device).train()
     optimizer = torch.optim.AdamW(
@@ -42,7 +45,7 @@ def train(
     )
     half = plan.half_precision and _has_bfloat16(device)
     with ThreadPoolExecutor(1) as maker:
-        batches = _batches(maker, source, plan.batch, rng)
+        batches = _batches(maker, source, plan, rng)
         for _ in range(plan.steps):
             inputs, targets = (torch.from_numpy(part).to(device) for part in next(batches))
             with torch.autocast(device.type, torch.bfloat16, enabled=half):
@@ -87,14 +90,18 @@ def _loss(logits: torch.Tensor, targets: torch.Tensor, kinds: int) -> torch.Tens
 
 
 def _batches(
-    maker: ThreadPoolExecutor, source: Callable[[Rng], Examples], size: int, rng: Rng
+    maker: ThreadPoolExecutor, source: Callable[[Rng], Examples], plan: Plan, rng: Rng
 ) -> Iterator[Examples]:
     rng, shuffler = rng.spawn(2)  # the thread runs ahead, which must not disturb the caller's generator
     coming = maker.submit(source, rng)
+    lots: deque[Examples] = deque(maxlen=_REPLAY_LOTS if plan.replay else 1)
     while True:
-        (inputs, targets), coming = coming.result(), maker.submit(source, rng)
-        for rows in shuffler.permutation(len(inputs))[: len(inputs) // size * size].reshape(-1, size):
-            yield inputs[rows], targets[rows]
+        lots.append(coming.result())
+        coming = maker.submit(source, rng)
+        for inputs, targets in (lots[-1], lots[0])[: 1 + plan.replay]:
+            order = shuffler.permutation(len(inputs))
+            for rows in order[: len(order) // plan.batch * plan.batch].reshape(-1, plan.batch):
+                yield inputs[rows], targets[rows]
 
 
 def spare_one_core() -> None:
