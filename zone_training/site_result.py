@@ -20,7 +20,8 @@ from zone_training.waves.sources import scatter_points
 _HELD_OUT_EVERY = 5  # positions
 _FEWEST_TO_HOLD_OUT = 8
 _EXPORTED_HITS = 600
-_LEAST_HELD_OUT_ACCURACY, _FEWEST_TO_CONDEMN = 0.5, 6
+_LEAST_SHARE = 0.55  # of the accuracy on simulated hits, that the held-out ones must reach
+_FEWEST_TO_CONDEMN = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,14 +64,15 @@ def conclude(
     card = replace(learner.card, readout=replace(learner.card.readout, temperature=temperature))
     found = Decider(card).decide(scores)
     assert found.xy_mm is not None
+    accuracy = float(np.mean(found.best_zone == simulated.zone_index))
     error_mm = np.median(np.linalg.norm(found.xy_mm - simulated.xy_mm, axis=1))
     summary = [
         *findings,
         f"On {len(simulated)} simulated hits that it did not train on: "
-        f"{np.mean(found.best_zone == simulated.zone_index):.1%} in the right zone, "
+        f"{accuracy:.1%} in the right zone, "
         f"median error {error_mm:.1f} mm. "
         "That shows what the network learned, not how true the simulation is.",
-        _held_out_summary(learner.site, card, held, held_scores),
+        _held_out_summary(learner.site, card, held, held_scores, accuracy),
     ]
     if kinds := card.readout.kinds:
         names = (
@@ -82,7 +84,11 @@ def conclude(
     firsts = np.unique(simulated.zone_index, return_index=True)[1]
     exported = simulated[np.union1d(firsts, np.arange(len(simulated))[:_EXPORTED_HITS])]
     hits = as_hits(
-        exported.volts, np.array(card.zones)[exported.zone_index], learner.window, card.acquisition
+        exported.volts,
+        np.array(card.zones)[exported.zone_index],
+        learner.window,
+        card.acquisition,
+        exported.kind if kinds else None,
     )
     network = trainer.to_onnx(learner.network.deployable(), learner.lessons.inputs(exported.volts[:2]))
     return SiteResult(
@@ -95,7 +101,9 @@ def _temperature(learner: SiteLearner, scores: np.ndarray, recordings: Recording
     return estimate.fit_temperature(scores[:, : wanted.shape[1]], wanted)
 
 
-def _held_out_summary(site: Site, card: ModelCard, held: Recordings | None, scores: np.ndarray | None) -> str:
+def _held_out_summary(
+    site: Site, card: ModelCard, held: Recordings | None, scores: np.ndarray | None, simulated_accuracy: float
+) -> str:
     if not held or scores is None:
         return (
             "Its accuracy on the real plate is unknown: an estimate takes calibration hits at "
@@ -105,7 +113,9 @@ def _held_out_summary(site: Site, card: ModelCard, held: Recordings | None, scor
     assert found.xy_mm is not None
     right = int((found.best_zone == held.zone_index).sum())
     result = f"{estimate.share_text(right, len(held))} in the right zone"
-    if len(set(held.points())) >= _FEWEST_TO_CONDEMN and right < _LEAST_HELD_OUT_ACCURACY * len(held):
+    if len(set(held.points())) >= _FEWEST_TO_CONDEMN and right < _LEAST_SHARE * simulated_accuracy * len(
+        held
+    ):
         raise UserError(
             "the simulation does not match the plate: of the calibration hits held out, "
             f"it puts {result}. {MISMATCH_MEND}"
