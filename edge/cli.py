@@ -35,6 +35,13 @@ def _parser() -> argparse.ArgumentParser:
     run = command(_run, "listen to a front end: locate, store and report its hits")
     _add_node_options(run)
     run.add_argument("--log", metavar="FILE", help="append the JSON Lines here; default: standard output")
+    run.add_argument(
+        "--page",
+        nargs="?",
+        const="8080",
+        metavar="[HOST:]PORT",
+        help="serve a read-only live page; default 8080, and to this computer alone unless a HOST is given",
+    )
     run.add_argument("--max-hits", type=number(int, 1), metavar="N", help="stop after this many hits")
     run.add_argument(
         "--unattended",
@@ -72,7 +79,59 @@ def _parser() -> argparse.ArgumentParser:
         help="take the sensor's present noise and pulse response as normal",
     )
     _add_identity_options(ack)
+
+    _add_record_options(command(_record, "record calibration hits, guided lead break by lead break"))
+
+    status = command(_status, "show a node's state at a glance")
+    status.add_argument("--json", action="store_true", help="print it as one JSON object")
+    _add_identity_options(status)
+
+    report = command(_report, "write a report on a period, as one HTML file")
+    add = report.add_argument
+    add(
+        "--since", metavar="TIME", help="2027-03-01 or 2027-03-01T14:00 (UTC), or 24h or 7d ago; default: all"
+    )
+    add("--until", metavar="TIME", help="likewise; default: now")
+    add("-o", "--output", type=Path, default=Path("report.html"), metavar="FILE", help="default: report.html")
+    _add_identity_options(report)
+
+    watch = command(_watch, "show all the nodes on a broker, and who is down or alerting")
+    watch.add_argument("--config", type=Path, metavar="node.toml", help="take the broker from its [mqtt]")
+    watch.add_argument("--once", action="store_true", help="print the table once, and exit")
+    _add_broker_options(watch)
     return parser
+
+
+def _add_record_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--site", type=Path, metavar="site.toml", help="default: site.toml; with --check, the bundle's own")
+    add(
+        "-o",
+        "--output",
+        "--calibration",
+        type=Path,
+        default=Path("calibration.npz"),
+        metavar="FILE",
+        help="the hit file to write or resume; --check only compares with it; default: calibration.npz",
+    )
+    add("--check", action="store_true", help="score a few fresh breaks against the deployed bundle")
+    add("--points", type=number(int, 1, 100), metavar="N", help="in each zone; default 9, or 1 with --check")
+    add("--threshold-db", type=number(float, 0, 120), metavar="DB", help="for a spotWave with no node on it")
+    add(
+        "--double-s",
+        type=number(float, 0.02, 10),
+        default=0.3,
+        metavar="S",
+        help="two hits closer than this are a double hit; default 0.3",
+    )
+    add(
+        "--minutes",
+        type=number(float, 0.01, 240),
+        default=30,
+        metavar="N",
+        help="on a running node, the longest that its alerts are suspended; default 30",
+    )
+    _add_front_end_options(parser)
 
 
 def _add_identity_options(parser: argparse.ArgumentParser) -> None:
@@ -83,6 +142,14 @@ def _add_identity_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_node_options(parser: argparse.ArgumentParser) -> None:
+    _add_front_end_options(parser)
+    parser.add_argument(
+        "--board", metavar="NAME", help="the profile that gives the defaults; default: detected"
+    )
+    _add_broker_options(parser)
+
+
+def _add_front_end_options(parser: argparse.ArgumentParser) -> None:
     _add_identity_options(parser)
     add = parser.add_argument
     add("--bundle", metavar="model.aez", help="from edge-export; default: model.aez")
@@ -90,7 +157,10 @@ def _add_node_options(parser: argparse.ArgumentParser) -> None:
     add("--protocol", choices=("native", "spotwave"), help="default: native")
     add("--baud", type=number(int, 50, 1e8), help="default 921600; USB devices ignore it")
     add("--runtime", choices=_RUNTIMES, help="default: the quickest that the board and the bundle share")
-    add("--board", metavar="NAME", help="the profile that gives the defaults; default: detected")
+
+
+def _add_broker_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("--mqtt", dest="mqtt_url", metavar="URL", help="mqtt://HOST:1883, or mqtts://USER@HOST:8883 for TLS")
     add("--mqtt-ca-file", metavar="FILE", help="the authority that signed the broker's certificate")
     add("--mqtt-password-file", metavar="FILE", help="or set AEZONE_MQTT_PASSWORD")
@@ -129,6 +199,8 @@ def _locate(options: argparse.Namespace) -> None:
         raise UserError(f"{options.file} does not fit {options.bundle}: {error}") from None
     if difference := differences(hits.acquisition, locator.card):
         say(f"{options.file}: {difference}")
+    if not hits.acquisition.calibrated:
+        say(f"{options.file}: its amplitudes and energies are uncalibrated, as they include an unknown gain")
     sys.stdout.writelines(f"{json.dumps(hit)}\n" for hit in located)
 
 
@@ -158,6 +230,35 @@ def _ack(options: argparse.Namespace) -> None:
         print(commands.recommission(config))
     else:
         print(commands.acknowledge(config, options.names, options.all))
+
+
+def _record(options: argparse.Namespace) -> int:
+    config = _config(options)
+    from edge.recording.command import RecordOptions, calibrate, check
+
+    chosen = RecordOptions(**{name: getattr(options, name) for name in RecordOptions._fields})
+    return (check if options.check else calibrate)(config, chosen)
+
+
+def _status(options: argparse.Namespace) -> None:
+    config = _config(options)
+    from edge.views.status import status
+
+    print(status(config.state_folder, options.json))
+
+
+def _report(options: argparse.Namespace) -> None:
+    config = _config(options)
+    from edge.views.report import write_report
+
+    print(write_report(config.state_folder, options.output, options.since, options.until))
+
+
+def _watch(options: argparse.Namespace) -> None:
+    config = _config(options)
+    from edge.views.watch import watch
+
+    watch(config.mqtt, options.once)
 
 
 if __name__ == "__main__":

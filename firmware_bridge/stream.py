@@ -27,6 +27,10 @@ class Description:
     single_sensor: bool = False  # the device has one input, which serves as whichever channel a model uses
 
     @property
+    def clipping_counts(self) -> float:
+        return 0.99 * self.full_scale_counts
+
+    @property
     def delay_bytes(self) -> int:
         return self.has_delays * self.channels * DELAY_DTYPE.itemsize
 

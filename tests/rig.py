@@ -43,11 +43,16 @@ def select(payloads, **fields):
 class Process:
     """A command whose output goes to files, so that it never blocks on a pipe."""
 
-    def __init__(self, command, stem, env=None):
+    def __init__(self, command, stem, env=None, stdin=subprocess.DEVNULL, cwd=None):
         self.out, self.err = stem.with_suffix(".out"), stem.with_suffix(".err")
         with self.out.open("wb") as out, self.err.open("wb") as err:
             self.popen = subprocess.Popen(
-                [str(word) for word in command], stdout=out, stderr=err, env=os.environ | (env or {})
+                [str(word) for word in command],
+                stdin=stdin,
+                cwd=cwd,
+                stdout=out,
+                stderr=err,
+                env=os.environ | (env or {}),
             )
         self._read_bytes, self._messages = 0, []
 
@@ -163,8 +168,8 @@ class Rig(ExitStack):
         if bundle is None:
             make_bundle(self.bundle)
 
-    def start(self, command, env=None):
-        process = Process(command, self.folder / f"process-{next(self._numbers)}", env)
+    def start(self, command, env=None, **options):
+        process = Process(command, self.folder / f"process-{next(self._numbers)}", env, **options)
         self.callback(process.kill)
         return process
 
@@ -180,12 +185,12 @@ class Rig(ExitStack):
         emulator.wait_to_say("ready on")
         return emulator
 
-    def command(self, name, *options, env=None):
+    def command(self, name, *options, env=None, **more):
         """An edge-node command on this rig's node."""
         common = ["--config", self.config, "--name", "n", "--state", self.state]
         if name in ("run", "doctor"):
             common += ["--bundle", self.bundle, "--port", self.port]
-        return self.start([sys.executable, "-m", "edge.cli", name, *common, *options], env)
+        return self.start([sys.executable, "-m", "edge.cli", name, *common, *options], env, **more)
 
     def node(self, *options, env=None):
         return self.command("run", *options, env=env)

@@ -1,7 +1,8 @@
 """edge-node ack and edge-node update: the asking side."""
 
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,16 +19,24 @@ def subject(alert: dict[str, Any]) -> str:
     return str(alert["zone"] or alert.get("cause") or alert["type"])
 
 
-def saved_state(folder: Path) -> dict[str, Any]:
+@contextmanager
+def reading(folder: Path) -> Iterator[sqlite3.Connection]:
+    """A node's store, read-only, whether or not the node runs."""
     path = folder / store.FILE_NAME
     require(path.exists(), f"no node has run on {folder}; {_WHICH_NODE}")
     try:
         with closing(store.connect(path)) as database:
-            return store.read_state(database, {})
+            store.check_version(database, path)
+            yield database
     except sqlite3.Error as error:
         raise UserError(
             f"{path}: cannot be read ({error}); run this as the node's user, or with sudo"
         ) from None
+
+
+def saved_state(folder: Path) -> dict[str, Any]:
+    with reading(folder) as database:
+        return store.read_state(database, {})
 
 
 def list_critical(config: NodeConfig) -> str:

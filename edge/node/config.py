@@ -73,6 +73,7 @@ class NodeConfig:
     board: str | None = None
     state: str | None = None
     log: str | None = None
+    page: str | None = None  # PORT, or HOST:PORT
     unattended: bool = False
     mqtt: MqttSettings = field(default_factory=MqttSettings)
     store: StoreSettings = field(default_factory=StoreSettings)
@@ -92,6 +93,16 @@ class NodeConfig:
         )
         require(50 <= self.baud <= 100_000_000, "baud must be 50 to 100,000,000")
         self.rules_for(tuple(self.zones))
+        _ = self.page_address
+
+    @property
+    def page_address(self) -> tuple[str, int]:
+        host, _, port = ("0" if self.page is None else self.page).strip().rpartition(":")
+        require(
+            port.isdecimal() and int(port) < 65536 and "/" not in host,
+            f"page must be a port such as 8080, or HOST:PORT, not '{self.page}'",
+        )
+        return host.strip("[]") or "127.0.0.1", int(port)
 
     def rules_for(self, zones: tuple[str, ...]) -> dict[str | None, Rules]:
         return rules_by_zone(self.rules, self.zones, self.unlocated, self.noise, zones)

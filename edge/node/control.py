@@ -1,9 +1,12 @@
-"""What a running node does when `edge-node ack` or `edge-node update` asks."""
+"""What a running node does when `edge-node ack`, `update` or `record` asks."""
 
+import json
 from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
 
 from edge.bundle import load_bundle
-from edge.node import deployment, fit
+from edge.node import deployment, drawing, fit
 from edge.node.commands import subject
 from edge.node.config import NodeConfig
 from edge.node.deployment import Deployment
@@ -19,6 +22,7 @@ class Control:
         self, config: NodeConfig, deployed: Deployment, parts: Parts, settle: Callable[[], None]
     ) -> None:
         self._config, self._deployed, self._parts, self._settle = config, deployed, parts, settle
+        self._keep_drawing()
 
     def handle(self, request: Request) -> str:
         match request["action"]:
@@ -27,6 +31,8 @@ class Control:
             case "recommission":
                 self._parts.listener.sensor.recommission()
                 message = "the sensor's present noise and pulse response become the baseline"
+            case "borrow":
+                return self._lend(float(request["minutes"]), str(request["purpose"]))
             case "update":
                 message = self._switch(request["version"])
             case "rollback":
@@ -39,6 +45,29 @@ class Control:
         self._settle()
         say(message)
         return message
+
+    def _keep_drawing(self) -> None:
+        self._parts.ledger.keep(
+            drawing.KEY, asdict(drawing.Drawing.of(self._config.name, self._deployed.locator.card))
+        )
+
+    def _lend(self, minutes: float, purpose: str) -> str:
+        """Begin a maintenance period. The answer is JSON: what the recorder needs to follow the store."""
+        parts, version = self._parts, self._deployed.locator.bundle.version
+        description = parts.listener.description
+        if description is None or not parts.listener.is_listening:
+            raise UserError("the running node does not hear its front end; see edge-node status")
+        parts.maintenance.begin(minutes, purpose)
+        self._settle()
+        kept = deployment.kept_path(self._config.state_folder, version)
+        loan = {
+            "last_hit": parts.ledger.last_hit,
+            "description": asdict(description),
+            "noise_db": max(parts.listener.sensor.noise_db or (), default=None),
+            "bundle": str((kept if kept.exists() else Path(self._config.bundle)).resolve()),
+            "version": version,
+        }
+        return json.dumps(loan)
 
     def _acknowledge(self, alert_ids: list[str]) -> str:
         """Alerts go by id, so that one raised since the user looked stays."""
@@ -64,6 +93,7 @@ class Control:
         deployment.record_update(config, old.locator.bundle, version)
         self._deployed, parts.pipeline.locator = new, new.locator
         parts.zones.set_rules(new.rules)
+        self._keep_drawing()
         parts.conditions.report("bundle", None)
         if new.spotwave != old.spotwave:
             parts.link.change_driver(new.driver(parts.link.losses))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from edge.conversion import MismatchError, check_stream, samples_needed
+from edge.conversion import MismatchError, Window, check_stream, samples_needed
 from edge.model_card import ModelCard
 from edge.preprocess import prepare
 from edge.schema import require
@@ -57,7 +57,8 @@ def differences(actual: Acquisition, card: ModelCard) -> str | None:
     """Settings that still give scores, but not those that the model was calibrated with."""
     wanted, found = card.acquisition, []
     if (
-        actual.threshold_db is not None
+        actual.calibrated == wanted.calibrated
+        and actual.threshold_db is not None
         and wanted.threshold_db is not None
         and abs(actual.threshold_db - wanted.threshold_db) > _THRESHOLD_TOLERANCE_DB
     ):
@@ -71,13 +72,18 @@ def differences(actual: Acquisition, card: ModelCard) -> str | None:
 
 def spotwave_setup(card: ModelCard, threshold_db: float | None = None) -> Setup:
     try:
-        return _spotwave_setup(card, card.acquisition.threshold_db if threshold_db is None else threshold_db)
+        if threshold_db is None:
+            require(
+                card.acquisition.calibrated,
+                "its levels include an unknown gain; set threshold_db under [spotwave] in node.toml",
+            )
+            threshold_db = card.acquisition.threshold_db
+        return spotwave_setup_for(card.preprocessing.window, card.acquisition, threshold_db)
     except UserError as error:
         raise UserError(f"a spotWave cannot feed this bundle: {error}") from None
 
 
-def _spotwave_setup(card: ModelCard, threshold_db: float | None) -> Setup:
-    window, calibration = card.preprocessing.window, card.acquisition
+def spotwave_setup_for(window: Window, calibration: Acquisition, threshold_db: float | None) -> Setup:
     count = len(window.channels)
     require(count == 1, f"the model uses {count} channels, and it has one; train with one --channel")
     # Thinning is done as at calibration or not at all: the node's own resampling does not alias.

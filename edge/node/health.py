@@ -54,7 +54,13 @@ class Health:
     def tell(self, now_s: float) -> None:
         """Publish on schedule, and at once when the gist changes."""
         sensor = self._parts.listener.sensor
-        gist = (self._parts.listener.is_listening, self._problems(), sensor.coupling, sensor.noise_db is None)
+        gist = (
+            self._parts.listener.is_listening,
+            self._problems(),
+            sensor.coupling,
+            sensor.noise_db is None,
+            [watch.level for watch in self._parts.zones.watches.values()],
+        )
         is_starting = not self._told and not self._parts.listener.is_listening and now_s - self._started_s < 2
         if (gist != self._told or now_s >= self._due_s) and not is_starting:
             self._told, self._due_s = gist, now_s + self._interval_s
@@ -112,6 +118,8 @@ class Health:
             "status": status,
             "time": iso_time(time.time()),
             "problems": ["stopped"] * (status == "down") + self._problems(),
+            "listening": status != "down" and self._parts.listener.is_listening,
+            "interval_s": self._interval_s,
             "uptime_s": round(time.monotonic() - self._started_s, 1),
             "model_version": pipeline.locator.bundle.version,
             "runtime": pipeline.locator.runtime_name,
@@ -128,6 +136,7 @@ class Health:
                 "hits": pipeline.hits,
                 "unlocated_hits": pipeline.unlocated_hits,
                 "noise_hits": pipeline.noise_hits,
+                "maintenance_hits": pipeline.maintenance_hits,
                 "unscored_hits": pipeline.unscored_hits,
                 "clipped_hits": pipeline.clipped_hits,
                 "alerts": outbox.alerts_raised,

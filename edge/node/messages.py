@@ -17,6 +17,11 @@ def say(message: str) -> None:
         print(f"edge-node: {message}", file=sys.stderr, flush=True)
 
 
+def printable(text: str) -> str:
+    """Others' text for a terminal, which control characters would steer."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
+
+
 def topic(node: str, *levels: str) -> str:
     return "/".join(["aezone", *(quote(level, safe="") for level in (node, *levels))])
 

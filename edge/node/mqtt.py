@@ -4,6 +4,7 @@ The node's own loop drives it: paho's thread dies unseen on an exception. Each c
 so that paho's queue, which is in memory and may double a message, never holds anything over.
 """
 
+import select
 import ssl
 import time
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from contextlib import suppress
 from threading import Thread
 from typing import Any
 
-from paho.mqtt.client import Client, MQTTv5
+from paho.mqtt.client import Client, MQTTMessage, MQTTv5
 from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
 from paho.mqtt.reasoncodes import ReasonCode
 
@@ -34,6 +35,7 @@ class Broker:
         self.connections = 0
         self.max_in_flight = _MAX_IN_FLIGHT
         self.receipts: list[tuple[int, ReasonCode]] = []  # for the caller to take
+        self.inbox: list[MQTTMessage] = []  # likewise, after `subscribe`
         self._client_id, self._will = client_id, will
         self._client: Client | None = None
         self._dialling: Future[Client] | None = None
@@ -96,6 +98,18 @@ class Broker:
         assert self._client is not None
         return self._client.publish(topic, payload, qos=1).mid
 
+    def subscribe(self, topic: str) -> None:
+        """For as long as this connection lasts."""
+        if self._client is not None:
+            self._client.subscribe(topic)
+
+    def await_traffic(self, timeout_s: float) -> None:
+        connection: Any = self._client and self._client.socket()
+        if connection is None:
+            time.sleep(min(timeout_s, 0.02))
+        elif not (isinstance(connection, ssl.SSLSocket) and connection.pending()):
+            select.select([connection], [], [], timeout_s)
+
     def drop(self, problem: str) -> None:
         """Give the connection up, and try again later."""
         if self._client is not None and (connection := self._client.socket()) is not None:
@@ -138,6 +152,7 @@ class Broker:
         try:
             client = Client(CallbackAPIVersion.VERSION2, self._client_id, protocol=MQTTv5)
             client.on_connect = self._on_connect
+            client.on_message = lambda _client, _data, message: self.inbox.append(message)
             client.max_inflight_messages_set(0)
             if self.address.tls:
                 client.tls_set_context(self.address.tls)
@@ -152,7 +167,7 @@ class Broker:
 
     def _on_connect(self, _client: Client, _data: Any, _flags: Any, reason: ReasonCode, limits: Any) -> None:
         if reason.is_failure:
-            self._refusal = f"it refuses the node ({reason}); check the user name and the password"
+            self._refusal = f"it refuses the login ({reason}); check the user name and the password"
             return
         if self.problem:
             self._say(f"broker {self.address}: connected")

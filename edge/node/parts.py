@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from edge.node.conditions import Conditions
 from edge.node.ledger import Ledger
 from edge.node.listener import Listener
+from edge.node.maintenance import Maintenance
 from edge.node.outbox import Outbox
 from edge.node.pipeline import Pipeline
 from edge.node.zones import Zones
@@ -20,3 +21,4 @@ class Parts:
     conditions: Conditions  # raises system alerts
     ledger: Ledger  # writes the store
     outbox: Outbox  # writes the log, and publishes
+    maintenance: Maintenance  # suspends the rules for a while

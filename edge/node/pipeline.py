@@ -15,12 +15,11 @@ from edge.node.outbox import Outbox
 from edge.node.rule_settings import NOISE
 from edge.node.rules import HitMark
 from edge.node.shedding import Shedder
-from edge.node.store import HIT_FIELDS
+from edge.node.store import HIT_FIELDS, MAINTENANCE_KIND
 from edge.node.zones import Zones
 from firmware_bridge.hits import Hits
 from firmware_bridge.stream import BareHit, Record, hits_from
 
-_CLIPPING_SHARE = 0.99
 _MOST_PADDING = 8
 _hit_values = itemgetter(*HIT_FIELDS)
 
@@ -28,7 +27,8 @@ _hit_values = itemgetter(*HIT_FIELDS)
 class Pipeline:
     def __init__(self, locator: Locator, ledger: Ledger, outbox: Outbox, zones: Zones) -> None:
         self.locator, self.shedder = locator, Shedder()
-        self.hits = self.unlocated_hits = self.noise_hits = 0
+        self.hits = self.unlocated_hits = self.noise_hits = self.maintenance_hits = 0
+        self.maintenance_from_s = math.inf  # hits from this Unix time on count towards no rule
         self.unscored_hits = self.clipped_hits = self.shed_waveforms = 0
         self.mismatch, self.mismatch_s = "", -math.inf  # the latest, and when it was
         self._ledger, self._outbox, self._zones = ledger, outbox, zones
@@ -56,7 +56,7 @@ class Pipeline:
         description = records[0].description
         size = max([len(record.payload) for record in records])
         hits = hits_from(description, [record.payload.ljust(size, b"\0") for record in records])
-        if limit := description.full_scale_counts * _CLIPPING_SHARE:
+        if limit := description.clipping_counts:
             samples = hits.waveforms.reshape(len(hits), -1)
             self.clipped_hits += int(np.count_nonzero((samples.max(1) >= limit) | (samples.min(1) <= -limit)))
         self._file(
@@ -92,11 +92,16 @@ class Pipeline:
             number = self._ledger.last_hit = self._ledger.last_hit + 1
             hit_id = hit["id"] = f"{run_id}-{self.hits}"
             hit["time"] = iso_time(time_s)
-            watch = NOISE if hit["kind"] in noise_kinds else hit["zone"]
-            self.unlocated_hits += watch is None
-            self.noise_hits += watch == NOISE
-            mark = HitMark(clock_s, hit["amplitude_db"], hit["energy_eu"], number, hit_id, hit["kind"])
-            is_evidence = self._zones.add(watch, mark, time_s)
+            if time_s >= self.maintenance_from_s:
+                hit |= {"zone": None, "kind": MAINTENANCE_KIND, "kind_simulated": None}
+                self.maintenance_hits += 1
+                is_evidence = False
+            else:
+                watch = NOISE if hit["kind"] in noise_kinds else hit["zone"]
+                self.unlocated_hits += watch is None
+                self.noise_hits += watch == NOISE
+                mark = HitMark(clock_s, hit["amplitude_db"], hit["energy_eu"], number, hit_id, hit["kind"])
+                is_evidence = self._zones.add(watch, mark, time_s)
             rows.append((number, hit_id, time_s, model, *_hit_values(hit)))
             payloads.append(to_json(hit))
             if record is not None and (keeps_waveforms or is_evidence):

@@ -25,19 +25,32 @@ class RefusalError(UserError):
 def lock_state(folder: Path) -> BinaryIO:
     """The folder is this process's until the returned file is closed, or the process ends in any way."""
     folder.mkdir(parents=True, exist_ok=True)
-    file = (folder / "lock").open("ab")
+    return hold(
+        folder / "lock",
+        f"another node is already running on {folder}; stop it, or give this one its own --name",
+    )
+
+
+def hold(lock: Path, refusal: str) -> BinaryIO:
+    file = os.fdopen(os.open(lock, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o644), "rb")
+    with suppress(PermissionError):  # it is another user's, who has seen to this
+        os.fchmod(file.fileno(), 0o644)
     for _ in range(_LOCK_TRIES):
         with suppress(BlockingIOError):
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             return file
         time.sleep(0.05)
     file.close()
-    raise UserError(f"another node is already running on {folder}; stop it, or give this one its own --name")
+    raise UserError(refusal)
 
 
 def is_running(folder: Path) -> bool:
+    return is_held(folder / "lock")
+
+
+def is_held(lock: Path) -> bool:
     try:
-        with (folder / "lock").open("rb") as file:
+        with lock.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         return True

@@ -13,6 +13,7 @@ from edge.node.control import Control
 from edge.node.health import Health
 from edge.node.ledger import Ledger
 from edge.node.listener import Listener
+from edge.node.maintenance import Maintenance
 from edge.node.messages import Log, say
 from edge.node.outbox import Outbox
 from edge.node.parts import Parts
@@ -37,6 +38,10 @@ def run_node(config: NodeConfig, max_hits: int | None = None) -> None:
         raise UserError("no port is given; name the front end's with --port, or with port in node.toml")
     with ExitStack() as cleanup:
         node = Node(config, cleanup)
+        if config.page is not None:
+            from edge.views.server import serve_page  # a node without a page keeps that memory
+
+            cleanup.enter_context(serve_page(config))
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, node.ask_to_stop)
         node.run(max_hits)
@@ -61,7 +66,8 @@ class Node:
         self._zones = zones = Zones(deployed.rules, ledger, outbox)
         self._pipeline = pipeline = Pipeline(deployed.locator, ledger, outbox, zones)
         self._listener = listener = Listener(config.health, ledger, conditions, pipeline)
-        parts = Parts(link, listener, pipeline, zones, conditions, ledger, outbox)
+        self._maintenance = maintenance = Maintenance(config.state_folder, pipeline, conditions)
+        parts = Parts(link, listener, pipeline, zones, conditions, ledger, outbox, maintenance)
         self._health = Health(config.health.interval_s, parts)
         self._control = Control(config, deployed, parts, self._settle)
         self._watchdog = Watchdog()
@@ -138,6 +144,7 @@ class Node:
         )  # behind a backlog, a response would come too late
         if listener.is_listening and has_time and listener.sensor.is_pulse_due(now_s):
             link.fire_pulser()
+        self._maintenance.review(now_s)
         requests.serve(self._config.state_folder, self._control.handle)
         self._health.review(now_s)
         self._flush()
@@ -173,6 +180,7 @@ class Node:
     def _leave(self) -> None:
         outbox, now_s = self._outbox, time.monotonic()
         self._watchdog.notify("STOPPING=1")
+        self._maintenance.end("the node has stopped")
         self._commit()
         self._listener.review(now_s, has_backlog=True)
         self._health.review(now_s)

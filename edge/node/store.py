@@ -9,6 +9,7 @@ from typing import Any
 from zlib import crc32
 
 from edge.node.messages import to_json
+from edge.schema import build
 from firmware_bridge.errors import UserError
 from firmware_bridge.files import write_whole
 from firmware_bridge.stream import Description, Record
@@ -19,6 +20,7 @@ HIT_FIELDS = (
     *("zone", "best_zone", "confidence", "x_mm", "y_mm", "kind", "kind_simulated"),
     *("amplitude_db", "rise_time_s", "duration_s", "counts", "energy_eu"),
 )
+MAINTENANCE_KIND = "maintenance"  # of hits in a maintenance period, which have no zone
 _WAVEFORM_COLUMNS = "hit INTEGER PRIMARY KEY, description INTEGER NOT NULL, payload BLOB NOT NULL"
 _SCHEMA = f"""
 PRAGMA page_size = 8192;
@@ -93,12 +95,16 @@ def open_for_writing(path: Path, journal_bytes: int) -> sqlite3.Connection:
     return database
 
 
-def check(database: sqlite3.Connection, path: Path, is_whole: bool) -> None:
+def check_version(database: sqlite3.Connection, path: Path) -> None:
     version = scalar(database, "PRAGMA user_version")
     if version < 1:
         raise CorruptStoreError("it is empty, or not a store")
     if version > FORMAT_VERSION:
         raise UserError(f"{path} has format version {version}, newer than {FORMAT_VERSION}; upgrade aezone")
+
+
+def check(database: sqlite3.Connection, path: Path, is_whole: bool) -> None:
+    check_version(database, path)
     for scope in ("1",) if is_whole else ("state", "alerts"):
         if (verdict := scalar(database, f"PRAGMA quick_check({scope})")) != "ok":
             raise CorruptStoreError(" ".join(verdict.split())[:200])
@@ -126,6 +132,16 @@ def read_state(database: sqlite3.Connection, into: dict[str, Any]) -> dict[str, 
 def read_alerts(database: sqlite3.Connection, after: int, limit: int) -> list[Alert]:
     query = "SELECT number, time_s, json FROM alerts WHERE number > ? ORDER BY number LIMIT ?"
     return database.execute(query, (after, limit)).fetchall()
+
+
+def read_record(database: sqlite3.Connection, hit: int) -> Record | None:
+    """A hit's waveform, if it is still kept. The front end's clock is not, and reads 0."""
+    query = (
+        "SELECT json, payload FROM (SELECT * FROM waveforms WHERE hit = :hit UNION ALL "
+        "SELECT * FROM evidence WHERE hit = :hit) JOIN descriptions ON number = description"
+    )
+    row = database.execute(query, {"hit": hit}).fetchone()
+    return Record(build(Description, json.loads(row[0])), 0.0, row[1]) if row else None
 
 
 def write(database: sqlite3.Connection, batch: Batch) -> None:
