@@ -4,11 +4,14 @@ python benchmarks/accuracy_measured.py DATA, where DATA/real holds aluminium-pla
 """
 
 import argparse
+import json
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from scoring import Score, fit_and_export, float_right, score
+from scoring import Score, fit_and_export, float_right, run, score
+
+from export.replay import replay
 
 
 def measure(title: str, folder: Path, work: Path, *options: object) -> Score:
@@ -25,6 +28,14 @@ def measure(title: str, folder: Path, work: Path, *options: object) -> Score:
     return result
 
 
+def through_the_node(bundle: Path, path: Path) -> str:
+    located = [json.loads(line) for line in run("edge.cli", "locate", bundle, path).output.splitlines()]
+    messages = replay(bundle, path, len(located), emulator_options=["--rate", "0"])
+    heard = [payload for topic, payload in messages if topic == "hit"]
+    same = sum(hit.items() <= message.items() for hit, message in zip(located, heard, strict=False))
+    return f"{len(heard)} of {len(located)} hits arrive, and {same} equal `edge-node locate` in every field"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -36,11 +47,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
         measure("aluminium-plate", real / "aluminium-plate", work)
+        streamed = through_the_node(work / "aluminium-plate.aez", real / "aluminium-plate" / "test.npz")
         measure("cfrp-panel all", real / "cfrp-panel", work)
         singles = [measure(f"cfrp-panel {n}", real / "cfrp-panel", work, "--channel", n) for n in range(1, 9)]
     print(
         f"\nMean of the single sensors of cfrp-panel: {np.mean([each.right.mean() for each in singles]):.1%}"
     )
+    print(f"aluminium-plate through the emulator and the node: {streamed}")
 
 
 if __name__ == "__main__":
