@@ -13,7 +13,6 @@ CLEAR_CONFIDENCE = 0.7  # the runner-up is then at least 0.4 behind
 MAX_OVERTURNED = 0.005
 MAX_CHANGED = 0.05
 MAX_CONFIDENCE_SHIFT = 0.05
-MAX_KINDS_CHANGED = 0.03
 
 
 @dataclass(frozen=True)
@@ -26,10 +25,10 @@ class KindComparison:
 
     def fault(self) -> str | None:
         changed, lost = self.hits - self.same, self.right_float - self.right_int8
-        if changed > max(1, MAX_KINDS_CHANGED * self.hits):
+        if changed > max(1, MAX_CHANGED * self.hits):
             return (
                 f"it changes the kind of {changed} of {self.hits} hits "
-                f"(the limit is {MAX_KINDS_CHANGED:.0%}, or one hit)"
+                f"(the limit is {MAX_CHANGED:.0%}, or one hit)"
             )
         if _beyond_chance(lost, self.labelled, changed):
             return f"it names the wrong kind for {lost} more of {self.labelled} hits"

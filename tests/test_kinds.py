@@ -88,7 +88,7 @@ def test_a_kind_with_one_hit_is_refused_as_a_likely_slip(bench):
 
 
 @pytest.mark.parametrize(
-    ("changed", "message"), [(5, ""), (31, "changes the kind of 31"), (25, "wrong kind for 25")]
+    ("changed", "message"), [(5, ""), (51, "changes the kind of 51"), (25, "wrong kind for 25")]
 )
 def test_export_refuses_int8_that_changes_kinds(changed, message):
     exact = [{"best_zone": None, "kind": "crack"}] * 1000

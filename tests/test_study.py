@@ -12,6 +12,7 @@ import pytest
 
 from tests.plates import lead_breaks
 from tests.sources import PLATE, Bench, at_points, unplaced
+from zone_training import simulated
 from zone_training.networks import published
 from zone_training.study.task import FoldResult
 
@@ -141,3 +142,18 @@ def test_a_mistake_is_refused_before_any_training(bench, test, options, message)
 
 def test_a_file_cannot_be_both_trained_on_and_tested(bench):
     assert "in both --hits and --test" in study(bench, at_points(2), "--test", bench.folder / "hits.npz")[2]
+
+
+def test_without_a_drawing_transfer_is_from_a_stand_in_plate_and_the_report_says_so(bench, monkeypatch):
+    monkeypatch.setenv("AEZONE_CACHE", str(bench.folder / "cache"))
+    monkeypatch.setitem(simulated._STAND_IN["plate"], "size_mm", [70, 60])  # for a quick solve
+    monkeypatch.setattr(simulated, "PUBLISHED_COUNT", 60)
+    hits = bench.saved("hits", at_points(3))
+    assert (
+        bench.run("study", "--hits", hits, "--arch", "mlp", "--effort", 0.1, "-o", bench.folder / "study")[0]
+        == 0
+    )
+    assert float(rows(bench, "summary")[1]["accuracy"]) > 0.6
+    assert "nothing to do with this structure" in (bench.folder / "study/report.html").read_text(
+        encoding="utf-8"
+    )
