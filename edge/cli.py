@@ -1,6 +1,7 @@
 """edge-node"""
 
 import argparse
+import io
 import os
 import sys
 from pathlib import Path
@@ -18,6 +19,8 @@ _RUNTIMES = ("onnx", "tflite")
 def main(argv: list[str] | None = None) -> int:
     # The node's arrays are small: more threads would only spin, and take memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal's encoding may lack the letters of a name
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = _parser().parse_args(argv)
     return run_command("edge-node", lambda: options.action(options))
 

@@ -6,7 +6,9 @@ import pytest
 
 from edge.bundle import load_bundle, save_bundle
 from edge.cli import main
-from tests.models import ACQUISITION, make_bundle, make_hits
+from edge.node.fit import spotwave_setup
+from firmware_bridge.errors import UserError
+from tests.models import ACQUISITION, make_bundle, make_card, make_hits
 from tests.rig import select, wait_for
 
 CRITICAL_AT_3 = '[rules.burst]\nhits = 3\nlevel = "critical"\n'
@@ -170,3 +172,13 @@ def test_a_node_whose_runtime_gives_other_answers_than_at_export_does_not_start(
     save_bundle(rig.bundle, replace(bundle, known_scores={"onnx": bundle.known_scores["onnx"] / 2}))
     node = rig.node()
     assert node.finish() == 1 and "known-answer check failed" in node.said
+
+
+def test_levels_with_an_unknown_gain_never_set_a_spotwave_and_locate_says_so(rig, capsys):
+    unknown = replace(ACQUISITION, threshold_db=80.0, calibrated=False)
+    card = replace(make_card(), acquisition=unknown)
+    with pytest.raises(UserError, match="unknown gain; set threshold_db"):
+        spotwave_setup(card)
+    assert spotwave_setup(card, 40.0).thr == 100
+    file = rig.hit_file(replace(make_hits(3), acquisition=unknown))
+    assert main(["locate", str(rig.bundle), str(file)]) == 0 and "uncalibrated" in capsys.readouterr().err

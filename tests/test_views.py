@@ -118,12 +118,14 @@ def test_a_node_imports_no_view_and_no_recorder_unasked(rig):
 def test_status_shows_levels_and_never_takes_a_killed_node_for_a_quiet_one(rig, capsys):
     assert "--config, --name or --state" in run(capsys, "status", rig.state)[1]
     rig.emulate(make_hits(25, only="B"))
-    node = rig.node()
+    node = rig.node("--name", "Zürich")
     wait_for(lambda: re.search(r"\nB +warning +25 ", run(capsys, "status", rig.state)[1]))
-    wait_for(lambda: run(capsys, "status", rig.state)[1].startswith("n: Warning: zone B\n"))
+    wait_for(lambda: run(capsys, "status", rig.state)[1].startswith("Zürich: Warning: zone B\n"))
     node.kill()
     status, said = run(capsys, "status", rig.state)
-    assert status == 0 and said.startswith("n: Not listening: the node is down. Warning: zone B")
+    assert status == 0 and said.startswith("Zürich: Not listening: the node is down. Warning: zone B")
+    plain = rig.command("status", env={"PYTHONIOENCODING": "ascii"})
+    assert plain.finish() == 0 and plain.out.read_text().startswith("Z\\xfcrich: Not listening")
     fields = json.loads(run(capsys, "status", rig.state, "--json")[1])
     assert (fields["status"], fields["zones"]["B"]["total_hits"]) == ("down", 25)
 
