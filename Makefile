@@ -11,7 +11,7 @@ test: .venv-test/ready
 	.venv-test/bin/ruff check .
 	.venv-test/bin/ruff format --check .
 	.venv-test/bin/mypy
-	.venv-test/bin/pytest -q
+	.venv-test/bin/pytest -q -n 2 --dist loadfile
 
 # Installs from a wheel and from a git URL, and runs the demo outside the checkout.
 test-install:

@@ -4,19 +4,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from edge.site import load_site
+from edge import geometry
+from edge.conversion import Window
+from edge.site import Site, load_site
 from export.demo_story import DATA
 from export.model_folder import save_model
 from firmware_bridge.hit_file import save_hits
 from zone_training import trainer, windows
+from zone_training.augment import Rng
 from zone_training.fit_site import SiteFit
-from zone_training.recordings import as_hits
+from zone_training.recordings import Recordings, as_hits
 from zone_training.site_jobs import job_as_drawn
-from zone_training.synthesis import Synthesizer
+from zone_training.synthesis import Drawn, Hearing, Synthesizer
 from zone_training.waves.library import joined, solve
-from zone_training.waves.sources import CRACK, KINDS, buried_cracks
+from zone_training.waves.mesh import Probes
+from zone_training.waves.sources import CRACK, KINDS, LEAD_BREAK, buried_cracks
 
-_EFFORT = 0.4
+_EFFORT = 0.3
 _QUANTIZING_HITS = 300
 _BEFORE, _CRACK_HITS, _AFTER = 90, 50, 60
 _CRACK_MM = ((212.0, 140.0), (230.0, 156.0))
@@ -24,33 +28,53 @@ _CRACK_MM = ((212.0, 140.0), (230.0, 156.0))
 
 def main() -> None:
     trainer.spare_one_core()
-    site, rng = load_site(DATA / "site.toml"), np.random.default_rng(1)
+    site = load_site(DATA / "site.toml")
     window, acquisition = windows.window_for_site(site, {}, (1,)), windows.calibration_settings({}, site)
-    model = SiteFit(site, window, acquisition, _EFFORT, seed=0).with_simulation(None).model
+    breaks, field = _hits_as_built(site, window, np.random.default_rng(1))
+    count, kinds = len(breaks.kind), np.array(KINDS)
+    calibration = Recordings(
+        breaks.volts,
+        site.zone_index(breaks.xy_mm),
+        breaks.xy_mm,
+        np.full(count, ""),
+        kinds[breaks.kind],
+        np.zeros(count, bool),
+    )
+    model = SiteFit(site, window, acquisition, _EFFORT, seed=0).with_simulation(calibration).model
+    print(*model.card.summary, sep="\n")
     save_model(DATA / "model", replace(model, hits=model.hits[:_QUANTIZING_HITS]))
+    zones = np.array(model.card.zones)[site.zone_index(field.xy_mm)]
+    hits = as_hits(field.volts, zones, window, acquisition, kinds[field.kind])
+    save_hits(DATA / "hits.npz", replace(hits, xy_mm=field.xy_mm))
 
-    # The replayed plate is not one that the model trained on: it is a little thicker, and its sensor is off.
+
+def _hits_as_built(site: Site, window: Window, rng: Rng) -> tuple[Drawn, Drawn]:
+    """Calibration breaks, and scattered hits around a growing crack, on a plate unlike its drawing."""
     job = job_as_drawn(site, window, 0.1, rng)
     x, y = job.specimen.sensors_mm[0]
-    built = replace(
-        job.specimen, thickness_mm=1.015 * site.plate.thickness_mm, sensors_mm=((x + 0.8, y - 0.6),)
-    )
-    scattered = len(job.probes.xy_mm)
+    built = replace(job.specimen, thickness_mm=1.06 * site.plate.thickness_mm, sensors_mm=((x + 2, y - 3),))
+    grid = Probes.normal_forces(geometry.grid_points(site.plate.size_mm, 9, 6))
     crack = buried_cracks(np.linspace(*_CRACK_MM, _CRACK_HITS), built.poisson_ratio, rng)
-    (library,) = solve(
-        [replace(job, specimen=built, probes=joined(job.probes, crack))], "Simulating the hits"
+    job = replace(job, specimen=built, probes=joined(job.probes, grid, crack))
+    (library,) = solve([job], "Simulating the hits")
+    knots_mhz = np.linspace(0.005, job.highest_mhz, 30)
+    response = -3 * np.log(1 + 0.04 / (1j * knots_mhz)) - 2 * np.log(1 + 1j * knots_mhz / 0.25)
+    hearing = Hearing(knots_mhz, response[None], np.ones((1, 30)), np.full(3, 3e-3), np.full(3, 2e-4), 6e-6)
+    scattered, on_grid, on_crack = np.split(
+        np.arange(len(job.probes.xy_mm)), [-len(grid.xy_mm) - _CRACK_HITS, -_CRACK_HITS]
     )
-    threshold_db = site.acquisition.threshold_db
-    background = Synthesizer(library, scattered, window, threshold_db, None).draw(_BEFORE + _AFTER, rng)
-    growing = Synthesizer(library, scattered + _CRACK_HITS, window, threshold_db, None).at(
-        scattered + np.arange(_CRACK_HITS), np.full(_CRACK_HITS, CRACK), np.linspace(20, 40, _CRACK_HITS), rng
+    plate, scatter = (
+        Synthesizer(library, sources, window, site.acquisition.threshold_db, hearing)
+        for sources in (len(job.probes.xy_mm), len(scattered))
     )
-    volts, xy_mm, kind = (
+    breaks = plate.at(on_grid, np.full(len(on_grid), LEAD_BREAK), rng.uniform(30, 45, len(on_grid)), rng)
+    growing = plate.at(on_crack, np.full(_CRACK_HITS, CRACK), np.linspace(20, 40, _CRACK_HITS), rng)
+    background = scatter.draw(_BEFORE + _AFTER, rng)
+    columns = (
         np.insert(getattr(background, name), _BEFORE, getattr(growing, name), axis=0)
         for name in ("volts", "xy_mm", "kind")
     )
-    hits = as_hits(volts, np.array(model.card.zones)[site.zone_index(xy_mm)], window, acquisition)
-    save_hits(DATA / "hits.npz", replace(hits, xy_mm=xy_mm, kind=np.array(KINDS)[kind]))
+    return breaks, Drawn(*columns)
 
 
 if __name__ == "__main__":
