@@ -1,7 +1,7 @@
 """Accuracy anywhere on a simulated plate: from the drawing to an int8 bundle, with default options.
 
 python benchmarks/accuracy_simulated.py DATA, where DATA/simulated holds plain-plate and riveted-plate.
-It starts from an empty cache, takes about 45 minutes on 2 cores, and draws an error map.
+It starts from an empty cache, takes about 40 minutes on 2 cores, and draws an error map.
 """
 
 import argparse
