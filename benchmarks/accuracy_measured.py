@@ -41,7 +41,8 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     real = parser.parse_args().data / "real"
     print(
-        "| Set | best_zone right | Given a zone | Right among those | Right in float | No zone, elsewhere | Fit, s | Export, s |"
+        "| Set | best_zone right | Given a zone | Right among those | Right in float | "
+        "No zone, elsewhere | Fit, s | Export, s |"
     )
     print("|---" * 8 + "|")
     with tempfile.TemporaryDirectory() as name:

@@ -8,6 +8,7 @@ import argparse
 import os
 import tempfile
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,10 @@ from zone_training import plots
 
 SOURCES = ("lead-break", "impact", "crack")
 AMPLITUDE_STEPS_DB = (43, 48, 53, 58, 63, 76, 89)
-HEADER = "| Hits | best_zone right | Given a zone | Right among those | Median error, mm | Kind right | Called noise |"
+HEADER = (
+    "| Hits | best_zone right | Given a zone | Right among those | "
+    "Median error, mm | Kind right | Called noise |"
+)
 
 
 def train(title: str, plate: Path, work: Path, *calibration: str) -> Path:
@@ -30,10 +34,12 @@ def train(title: str, plate: Path, work: Path, *calibration: str) -> Path:
     bundle, fit, export = fit_and_export(model, "--site", plate / "site.toml", *options)
     print(f"\n## {plate.name}, {title}\n\n{fit.output}")
     print(
-        f"Fit {fit.seconds / 60:.1f} min and {fit.peak_gb:.1f} GB; export {export.seconds:.1f} s; {bundle.stat().st_size / 1000:.0f} kB."
+        f"Fit {fit.seconds / 60:.1f} min and {fit.peak_gb:.1f} GB; "
+        f"export {export.seconds:.1f} s; {bundle.stat().st_size / 1000:.0f} kB."
     )
     print(
-        f"Lead breaks right in float: {float_right(model, plate / 'field-lead-break.npz')}\n\n{HEADER}\n{'|---' * 7}|"
+        f"Lead breaks right in float: {float_right(model, plate / 'field-lead-break.npz')}\n\n"
+        f"{HEADER}\n{'|---' * 7}|"
     )
     return bundle
 
@@ -42,7 +48,8 @@ def report(title: str, bundle: Path, path: Path) -> Score:
     result, kinds = score(bundle, path), load_hits(path).kind
     called_noise = np.isin(result.kind, ("electrical", "rubbing")).mean()
     print(
-        f"| {title} | {result.cells()} | {result.median_error_mm:.1f} | {np.mean(result.kind == kinds):.1%} | {called_noise:.1%} |",
+        f"| {title} | {result.cells()} | {result.median_error_mm:.1f} | "
+        f"{np.mean(result.kind == kinds):.1%} | {called_noise:.1%} |",
         flush=True,
     )
     return result
@@ -66,7 +73,7 @@ def overlapping(hits: Hits, second_db: float) -> Hits:
 
 
 def retriggered(hits: Hits) -> Hits:
-    """Records that start 250 µs into a hit. The files end before they would, so the rest is played backwards."""
+    """Records that start 250 µs into a hit. The files end too soon, so the rest is mirrored."""
     start = (hits.acquisition.pretrigger or 0) + round(250e-6 * hits.acquisition.sample_rate_hz)
     tail = np.pad(hits.waveforms[..., start:], ((0, 0), (0, 0), (0, start)), "reflect")
     return replace(
@@ -82,14 +89,15 @@ def hard_cases(bundle: Path, plate: Path, work: Path, scores: dict[str, Score]) 
         report(title, bundle, work / "case.npz")
     damage = Score.joined([result for name, result in scores.items() if name != "noise"])
     print("\n| Amplitude, dB | best_zone right | Given a zone | Right among those |\n" + "|---" * 4 + "|")
-    for low, high in zip(AMPLITUDE_STEPS_DB, AMPLITUDE_STEPS_DB[1:], strict=False):
+    for low, high in pairwise(AMPLITUDE_STEPS_DB):
         if (rows := (damage.amplitude_db >= low) & (damage.amplitude_db < high)).any():
             print(f"| {low} to {high} | {damage.cells(rows)} |")
     print("\n| Confidence | Hits | Mean confidence | best_zone right |\n" + "|---" * 4 + "|")
     for low, high in ((0, 0.6), (0.6, 0.8), (0.8, 0.95), (0.95, 1.01)):
         rows = (damage.confidence >= low) & (damage.confidence < high)
         print(
-            f"| {low} to {min(high, 1)} | {rows.sum()} | {damage.confidence[rows].mean():.1%} | {damage.right[rows].mean():.1%} |"
+            f"| {low} to {min(high, 1)} | {rows.sum()} | "
+            f"{damage.confidence[rows].mean():.1%} | {damage.right[rows].mean():.1%} |"
         )
 
 
