@@ -36,9 +36,9 @@ def main() -> None:
         descriptions, some = space.describe(pooled), np.where(np.arange(len(kinds)) % ONE_LABEL_IN, "", kinds)
         for title, known in (("none", None), (f"1 in {ONE_LABEL_IN}", some)):
             points = space.reduce(descriptions, known)
-            peaks, fewest = find_peaks(points), len(space.steering_kinds(known))
-            count = max(fewest, k_means.suggested_count(k_means.silhouettes(points, 0)))
-            by_peaks = peaks.clusters(max(fewest, peaks.suggested))
+            peaks = find_peaks(points)
+            count = k_means.suggested_count(k_means.silhouettes(points, 0))
+            by_peaks = peaks.clusters(peaks.suggested)
             print(f"| {plate} | {title} | density-peaks | {cells(kinds, by_peaks)} |")
             print(f"| {plate} | {title} | k-means | {cells(kinds, k_means.k_means(points, count, 0))} |")
 

@@ -46,11 +46,11 @@ def cluster(
     evidence: Peaks | dict[int, float]
     if method == "k-means":
         evidence = k_means.silhouettes(points, seed)
-        suggested = max(k_means.suggested_count(evidence), len(names))
+        suggested = k_means.suggested_count(evidence)
         clusters = k_means.k_means(points, count or suggested, seed)
     else:
         evidence = find_peaks(points)
-        suggested = min(max(evidence.suggested, len(names)), MOST_CLUSTERS)
+        suggested = min(evidence.suggested, MOST_CLUSTERS)
         clusters = evidence.clusters(count or suggested)
     sizes = np.bincount(clusters)
     clusters = np.argsort(np.argsort(-sizes, kind="stable"))[clusters]  # the largest first
