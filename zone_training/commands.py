@@ -15,7 +15,6 @@ from zone_training.fit_hits import HitsFit
 from zone_training.fit_site import SiteFit
 from zone_training.intake import Intake, take_in
 from zone_training.networks.design import Design
-from zone_training.networks.on_site import DesignedSiteFit
 from zone_training.options import WIDTHS, FitOptions
 from zone_training.progress import progress_bar, say
 from zone_training.recordings import gather, require_every_zone
@@ -98,10 +97,8 @@ def _fit_site(options: FitOptions, site: Site, intake: Intake) -> FloatModel:
     from zone_training import plots
 
     recordings = gather(intake.files, intake.window, site, options.noise_kinds)[0] if intake.files else None
-    settings = site, intake.window, intake.acquisition, options.effort, options.seed
-    session = SiteFit(*settings)
-    if options.arch in WIDTHS:
-        session = DesignedSiteFit(*settings, Design(options.arch, options.width))
+    design = Design(options.arch, options.width) if options.arch in WIDTHS else Design()
+    session = SiteFit(site, intake.window, intake.acquisition, options.effort, options.seed, design)
     if intake.own:
         result = session.with_own_results(intake.own_hits()[0], recordings)
     else:

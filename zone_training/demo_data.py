@@ -13,6 +13,7 @@ from firmware_bridge.hit_file import save_hits
 from zone_training import trainer, windows
 from zone_training.augment import Rng
 from zone_training.fit_site import SiteFit
+from zone_training.networks.design import Design
 from zone_training.recordings import Recordings, as_hits
 from zone_training.site_jobs import job_as_drawn
 from zone_training.synthesis import Drawn, Hearing, Synthesizer
@@ -40,7 +41,11 @@ def main() -> None:
         kinds[breaks.kind],
         np.zeros(count, bool),
     )
-    model = SiteFit(site, window, acquisition, _EFFORT, seed=0).with_simulation(calibration).model
+    model = (
+        SiteFit(site, window, acquisition, _EFFORT, seed=0, design=Design())
+        .with_simulation(calibration)
+        .model
+    )
     print(*model.card.summary, sep="\n")
     save_model(DATA / "model", replace(model, hits=model.hits[:_QUANTIZING_HITS]))
     zones = np.array(model.card.zones)[site.zone_index(field.xy_mm)]

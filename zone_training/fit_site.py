@@ -14,6 +14,7 @@ from zone_training.augment import Rng
 from zone_training.cache import cache_path, cached
 from zone_training.calibration.plate_fit import PlateFit, fit_plate
 from zone_training.examples import kinds_to_learn
+from zone_training.networks.design import Design
 from zone_training.recordings import Recordings
 from zone_training.site_jobs import job_as_drawn, jobs_near_drawing
 from zone_training.site_learner import SiteLearner
@@ -37,6 +38,7 @@ class SiteFit:
     acquisition: Acquisition
     effort: float
     seed: int
+    design: Design
 
     def check_cost(self) -> None:
         affordable_cost([job_as_drawn(self.site, self.window, self.effort, self._rng(1))])
@@ -91,7 +93,7 @@ class SiteFit:
         return np.random.default_rng([self.seed, stage])
 
     def _learner(self, kinds: tuple[Kind, ...]) -> SiteLearner:
-        return SiteLearner(self.site, self.window, self.acquisition, kinds, self._rng(0))
+        return SiteLearner(self.site, self.window, self.acquisition, kinds, self.design, self._rng(0))
 
     def _plates_near_drawing(self) -> list[Synthesizer]:
         libraries = solve(

@@ -9,6 +9,7 @@ from edge.conversion import Window
 from edge.site import Site
 from zone_training.augment import Rng
 from zone_training.waves.library import Job, joined
+from zone_training.waves.solver import SAMPLES_PER_CYCLE
 from zone_training.waves.sources import buried_cracks, scatter_points, surface_forces
 from zone_training.waves.specimen import Specimen
 
@@ -22,7 +23,7 @@ def job_as_drawn(site: Site, window: Window, effort: float, rng: Rng) -> Job:
     specimen = Specimen.as_drawn(site)
     after_us = 1e6 * (window.samples - (window.pretrigger or 0)) / window.sample_rate_hz
     highest_mhz, duration_us = (window.highest_hz or 0) / 1e6, specimen.farthest_arrival_us() + after_us
-    affordable = _MOST_SAMPLES / (2 * 2.6 * highest_mhz * duration_us * len(site.sensors))
+    affordable = _MOST_SAMPLES / (2 * SAMPLES_PER_CYCLE * highest_mhz * duration_us * len(site.sensors))
     points = max(1500, round(min(_SOURCE_POINTS * min(effort, 2), affordable)))
     surface = surface_forces(scatter_points(site, points, rng), rng)
     cracks = buried_cracks(scatter_points(site, points, rng), specimen.poisson_ratio, rng)

@@ -14,23 +14,29 @@ from zone_training import trainer
 from zone_training.augment import Rng
 from zone_training.cells import Cells
 from zone_training.examples import MIN_CONFIDENCE, Lessons
+from zone_training.networks.design import Design
 from zone_training.progress import progress_bar
 from zone_training.recordings import Recordings
-from zone_training.strided import StridedNetwork
 
 
 class SiteLearner:
     def __init__(
-        self, site: Site, window: Window, acquisition: Acquisition, kinds: tuple[Kind, ...], rng: Rng
+        self,
+        site: Site,
+        window: Window,
+        acquisition: Acquisition,
+        kinds: tuple[Kind, ...],
+        design: Design,
+        rng: Rng,
     ) -> None:
         self.site, self.window = site, window
         cells = Cells(site)
         self.lessons = Lessons(
-            Preprocessing(window, "envelopes"), lambda _, xy_mm: cells.targets(xy_mm), kinds
+            Preprocessing(window, design.normalization), lambda _, xy_mm: cells.targets(xy_mm), kinds
         )
         readout = replace(cells.readout(), kinds=kinds, min_confidence=MIN_CONFIDENCE)
         self.card = ModelCard(tuple(site.zone_outlines_mm), acquisition, self.lessons.settings, readout, site)
-        self.network = StridedNetwork(window, self.card.score_count, rng).eval()
+        self.network = design.build(window, self.card.score_count, rng).eval()
 
     def teach(
         self,
