@@ -15,6 +15,7 @@ from edge.conversion import Window
 _CENTRES = (0.07, 0.84)  # of the lowest and highest band, as shares of the highest frequency
 _KNEE = 0.08  # bands are evenly spaced below about this share, and logarithmically above
 _FLOOR = np.float32(1e-3)  # of the strongest band; weaker bands are not lifted any further
+_DRIFT_FLOOR, _PHASE_FLOOR = np.float32(1e-4), np.float32(0.1)
 _TINY = np.float32(1e-30)
 
 
@@ -38,13 +39,18 @@ def envelopes(volts: np.ndarray, window: Window) -> np.ndarray:
     Neither depends on the source's phase, so a network need not learn to ignore that. A drift's first step
     holds the band's level instead, which tells kinds of source apart.
     """
-    signal, size, level = _levelled(volts, window, ENVELOPE_BANK)
+    signal, size, gain, level = _levelled(volts, window, ENVELOPE_BANK)
     planes = np.empty((*volts.shape[:2], 2, *size.shape[2:]), np.float32)
     envelope, drift = planes[:, :, 0], planes[:, :, 1]
     np.sqrt(size, out=envelope)
-    signal *= 1 / np.sqrt(size * envelope + np.float32(1e-4))
-    drift[..., :1] = 1 + 0.5 * np.log(level + _FLOOR)
-    np.multiply((signal[..., 1:] * signal[..., :-1].conj()).imag, 2, out=drift[..., 1:])
+    size *= envelope
+    size += _DRIFT_FLOOR
+    signal *= gain / np.sqrt(size, out=size)
+    # One long row is quicker than many short ones, and spoils only the first steps.
+    row = signal.reshape(-1)
+    row[1:] *= row[:-1].conj()
+    np.multiply(signal.imag, 2, out=drift)
+    drift[..., 0] = level
     return planes.reshape(len(volts), math.prod(planes.shape[1:4]), -1)
 
 
@@ -54,36 +60,54 @@ def phases(volts: np.ndarray, window: Window) -> np.ndarray:
     A channel's signals, and the ripples of its envelopes, each have a mean square of 1. Last comes a plane
     for each channel with the levels that its bands had, one after another, which tell kinds of source apart.
     """
-    signal, size, level = _levelled(volts, window, PHASE_BANK)
-    trust, ripples = _phase_weights(size.shape[-1])
-    signal *= trust / np.sqrt(size + np.float32(0.1))
-    envelope = np.sqrt(size) @ ripples * trust
-    parts = []
-    for part in (np.stack([signal.real, signal.imag], axis=3), envelope):
-        flat = part.reshape(*volts.shape[:2], math.prod(part.shape[2:]))
-        flat = flat / (np.sqrt(np.square(flat).mean(axis=-1, keepdims=True)) + _TINY)
-        parts.append(flat.reshape(len(volts), math.prod(part.shape[1:-1]), size.shape[-1]))
-    parts.append(np.repeat(1 + 0.5 * np.log(level[..., 0] + _FLOOR), size.shape[-1] // PHASE_BANK.bands, -1))
-    return np.concatenate(parts, axis=1)
+    signal, size, gain, level = _levelled(volts, window, PHASE_BANK)
+    hits, channels, bands, steps = size.shape
+    trust, ripples = _phase_weights(steps)
+    planes = np.empty((hits, channels * (3 * bands + 1), steps), np.float32)
+    parts = planes[:, : 2 * bands * channels].reshape(hits, channels, bands, 2, steps)
+    envelope = planes[:, 2 * bands * channels : -channels].reshape(size.shape)
+    np.matmul(np.sqrt(size), ripples, out=envelope)
+    size += _PHASE_FLOOR
+    weight = gain * trust / np.sqrt(size, out=size)
+    np.multiply(signal.real, weight, out=parts[..., 0, :])
+    np.multiply(signal.imag, weight, out=parts[..., 1, :])
+    for part in (parts, envelope):
+        row = part.reshape(hits, channels, 1, math.prod(part.shape[2:]))
+        row *= 1 / (np.sqrt(row @ row.swapaxes(2, 3) / row.shape[3]) + _TINY)
+    planes[:, -channels:] = level.repeat(steps // bands, -1)
+    return planes
 
 
-def _levelled(volts: np.ndarray, window: Window, bank: Bank) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _levelled(volts: np.ndarray, window: Window, bank: Bank) -> tuple[np.ndarray, ...]:
     """hits × channels × bands × steps: each band's complex signal, and its size, which has a mean of 1.
 
-    Also the level that each band had, as a share of the strongest's.
+    Also the gain that brings the signal to that size, and the level that the band had, on a log scale.
     """
     fade, bins, bells = _filters(window, bank)
-    centred = volts - volts.mean(axis=-1, keepdims=True)
-    centred *= fade / (np.abs(centred).max(axis=-1, keepdims=True) + _TINY)
-    spectrum = np.fft.rfft(centred).astype(np.complex64, copy=False)
-    signal = np.fft.ifft(spectrum.take(bins, axis=-1) * bells).astype(np.complex64, copy=False)
+    centred = volts - _mean(volts)
+    centred *= 1 / (np.maximum.reduce(np.abs(centred), -1, keepdims=True) + _TINY)
+    centred *= fade
+    # With the default norm, NumPy 2 would work in double precision, as NumPy 1 always does.
+    spectra = np.fft.rfft(centred, norm="forward").astype(np.complex64, copy=False).take(bins, axis=-1)
+    spectra *= bells
+    signal = np.fft.ifft(spectra).astype(np.complex64, copy=False)
     size = np.abs(signal)
-    level = size.mean(axis=-1, keepdims=True)
-    strongest = level.max(axis=-2, keepdims=True) + _TINY
-    gain = 1 / (level + _FLOOR * strongest)
-    signal *= gain
+    level = _mean(size)
+    strongest = np.maximum.reduce(level, -2, keepdims=True) + _TINY
+    level += _FLOOR * strongest
+    gain = 1 / level
     size *= gain
-    return signal, size, level / strongest
+    return signal, size, gain, 1 + 0.5 * np.log((level / strongest)[..., 0])
+
+
+def _mean(values: np.ndarray) -> np.ndarray:
+    """Over the last axis, several times quicker than `mean`. No hit's result depends on its batch."""
+    return values @ _shares(values.shape[-1])
+
+
+@lru_cache
+def _shares(count: int) -> np.ndarray:
+    return np.full((count, 1), 1 / count, np.float32)
 
 
 @lru_cache
@@ -91,9 +115,8 @@ def _phase_weights(steps: int) -> tuple[np.ndarray, np.ndarray]:
     """Less trust in late steps, where a source's later pulses land; and a filter that drops slow trends."""
     step = np.arange(steps, dtype=np.float32)
     smooth = np.exp(-0.5 * np.minimum((step - step[:, None]) ** 2 / 25, 30))
-    return np.exp(-np.maximum(step / steps - 0.12, 0)), np.eye(steps, dtype=np.float32) - smooth / smooth.sum(
-        axis=0
-    )
+    trust = np.exp(-np.maximum(step / steps - 0.12, 0))
+    return trust, (np.eye(steps, dtype=np.float32) - smooth / smooth.sum(axis=0)) * trust
 
 
 def _bins(window: Window) -> int:
@@ -113,4 +136,4 @@ def _filters(window: Window, bank: Bank) -> tuple[np.ndarray, np.ndarray, np.nda
     bins = centre + np.fft.fftfreq(steps, 1 / steps).round().astype(int)
     away = np.log(np.maximum(bins, 0) / top + _KNEE) - np.log(centre / top + _KNEE)
     bells = np.exp(-0.5 * (away / (bank.width * spacing)) ** 2) * ((bins > 0) & (bins < top))
-    return fade, np.clip(bins, 0, top - 1), np.where(bells < 1e-6, 0, bells).astype(np.float32)
+    return fade, np.clip(bins, 0, top - 1), (bells * (bells >= 1e-6) * window.samples).astype(np.complex64)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from fractions import Fraction
+from functools import lru_cache
 
 import numpy as np
 
@@ -75,7 +75,8 @@ def cut_window(hits: Hits, window: Window) -> np.ndarray:
     start = _start(window, acquisition)
     rows = [channel - 1 for channel in window.channels]
     end = samples_needed(window, acquisition) + math.ceil(_MARGIN_SAMPLES * max(1, step))
-    volts = np.multiply(hits.waveforms[:, rows, :end], acquisition.volts_per_count, dtype=np.float32)
+    counts = hits.waveforms[:, rows if len(rows) > 1 else slice(rows[0], rows[0] + 1), :end]
+    volts = np.multiply(counts, acquisition.volts_per_count, dtype=np.float32)
     if abs(step - 1) > _RATE_TOLERANCE:
         volts = _resample(volts, step, start, window.samples)
     else:
@@ -126,17 +127,29 @@ def _slice(volts: np.ndarray, start: int, samples: int) -> np.ndarray:
 
 def _resample(volts: np.ndarray, step: float, start: float, samples: int) -> np.ndarray:
     """Band-limited values at `start + step * n`."""
-    ratio = Fraction(step).limit_denominator(2000)
-    margin = _MARGIN_SAMPLES * max(1, step)
-    first = max(0, math.floor(start - margin))
+    first = max(0, math.floor(start - _MARGIN_SAMPLES * max(1, step)))
     volts = volts[..., first:]
-    span = max(volts.shape[-1], start - first + samples * step) + margin
+    length_in, length_out, response = _resampling(step, start - first, volts.shape[-1], samples)
+    # Padding an offset with zeros would ring. NumPy is quick only on full rows, and with this norm.
+    offset = np.add.reduce(volts, -1, keepdims=True) / volts.shape[-1]
+    padded = np.zeros((*volts.shape[:-1], length_in), np.float32)
+    np.subtract(volts, offset, out=padded[..., : volts.shape[-1]])
+    spectrum = np.zeros((*volts.shape[:-1], length_out // 2 + 1), np.complex64)
+    bins = len(response)
+    np.multiply(np.fft.rfft(padded, norm="forward")[..., :bins], response, out=spectrum[..., :bins])
+    return np.add(np.fft.irfft(spectrum, length_out)[..., :samples], offset, dtype=np.float32)
+
+
+@lru_cache(maxsize=8)
+def _resampling(step: float, start: float, samples_in: int, samples: int) -> tuple[int, int, np.ndarray]:
+    """The lengths of the transforms there and back, and the filter between them."""
+    from fractions import Fraction  # with decimal, it takes memory that most nodes can keep
+
+    ratio = Fraction(step).limit_denominator(2000)
+    span = max(samples_in, start + samples * step) + _MARGIN_SAMPLES * max(1, step)
     blocks = 8 * math.ceil(span / ratio.numerator / 8)  # a multiple of 8 keeps the transforms quick
     length_in, length_out = blocks * ratio.numerator, blocks * ratio.denominator
-    offset = volts.mean(axis=-1, keepdims=True)  # padding an offset with zeros would ring
     bins = np.arange(min(length_in, length_out) // 2 + 1)
     rolloff = np.clip((bins / bins[-1] - _PASSBAND) / (1 - _PASSBAND), 0, 1)
-    response = np.cos(rolloff * np.pi / 2) ** 2 * np.exp(2j * np.pi * bins * (start - first) / length_in)
-    spectrum = np.fft.rfft(volts - offset, length_in)[..., : len(bins)]
-    spectrum *= (response * length_out / length_in).astype(spectrum.dtype)
-    return (np.fft.irfft(spectrum, length_out)[..., :samples] + offset).astype(np.float32)
+    response = np.cos(rolloff * np.pi / 2) ** 2 * np.exp(2j * np.pi * bins * start / length_in)
+    return length_in, length_out, (response * length_out).astype(np.complex64)
