@@ -40,17 +40,18 @@ def envelopes(volts: np.ndarray, window: Window) -> np.ndarray:
     holds the band's level instead, which tells kinds of source apart.
     """
     signal, size, gain, level = _levelled(volts, window, ENVELOPE_BANK)
-    planes = np.empty((*volts.shape[:2], 2, *size.shape[2:]), np.float32)
-    envelope, drift = planes[:, :, 0], planes[:, :, 1]
-    np.sqrt(size, out=envelope)
+    envelope = np.sqrt(size)
     size *= envelope
     size += _DRIFT_FLOOR
-    signal *= gain / np.sqrt(size, out=size)
+    signal *= np.divide(gain, np.sqrt(size, out=size), out=size)
+    del size  # these arrays are most of the memory that a busy node adds to an idle one
     # One long row is quicker than many short ones, and spoils only the first steps.
     row = signal.reshape(-1)
     row[1:] *= row[:-1].conj()
-    np.multiply(signal.imag, 2, out=drift)
-    drift[..., 0] = level
+    planes = np.empty((*volts.shape[:2], 2, *envelope.shape[2:]), np.float32)
+    planes[:, :, 0] = envelope
+    np.multiply(signal.imag, 2, out=planes[:, :, 1])
+    planes[:, :, 1, :, 0] = level
     return planes.reshape(len(volts), math.prod(planes.shape[1:4]), -1)
 
 
@@ -88,9 +89,9 @@ def _levelled(volts: np.ndarray, window: Window, bank: Bank) -> tuple[np.ndarray
     centred *= 1 / (np.maximum.reduce(np.abs(centred), -1, keepdims=True) + _TINY)
     centred *= fade
     # With the default norm, NumPy 2 would work in double precision, as NumPy 1 always does.
-    spectra = np.fft.rfft(centred, norm="forward").astype(np.complex64, copy=False).take(bins, axis=-1)
-    spectra *= bells
-    signal = np.fft.ifft(spectra).astype(np.complex64, copy=False)
+    signal = np.fft.rfft(centred, norm="forward").astype(np.complex64, copy=False).take(bins, axis=-1)
+    signal *= bells
+    signal = np.fft.ifft(signal).astype(np.complex64, copy=False)
     size = np.abs(signal)
     level = _mean(size)
     strongest = np.maximum.reduce(level, -2, keepdims=True) + _TINY

@@ -179,6 +179,9 @@ def _config(options: argparse.Namespace) -> "NodeConfig":
 
 def _run(options: argparse.Namespace) -> None:
     config = _config(options)
+    from edge.node.lean import spare_memory
+
+    spare_memory(config.mqtt.url)
     from edge.node.service import run_node
 
     run_node(config, options.max_hits)

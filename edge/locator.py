@@ -1,5 +1,6 @@
 """From hits to located hits: preprocessing, the network, the decision and the AE features."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import repeat
 from typing import Any
@@ -24,6 +25,7 @@ LocatedHit = dict[str, Any]
 # gives a few percent; saturated arithmetic, or preprocessing that has changed, gives far more.
 KNOWN_ANSWER_TOLERANCE = 0.1
 _BATCH_SAMPLES = 1 << 16  # a batch this size stays in the CPU's cache, and bounds the memory
+_WORKING_BYTES = 2 << 20
 
 
 class Locator:
@@ -31,6 +33,9 @@ class Locator:
 
     def __init__(self, bundle: Bundle, runtime: str | None = None) -> None:
         self.bundle, self.card = bundle, bundle.card
+        # Once glibc has seen a block this large freed, it stops handing each batch's arrays back to the
+        # system, which would double the time of preprocessing.
+        np.empty(_WORKING_BYTES, np.uint8)
         self._decider = Decider(self.card)
         self._zones = np.array(self.card.zones or (None,), object)
         self._kinds = np.array([(kind.name, kind.simulated_only) for kind in self.card.readout.kinds], object)
@@ -95,10 +100,10 @@ class Locator:
 
 
 def batches(hits: Hits) -> list[Hits]:
-    size = max(1, _BATCH_SAMPLES // (hits.channels * hits.samples))
-    if 0 < len(hits) <= size:
+    count = math.ceil(len(hits) / max(1, _BATCH_SAMPLES // (hits.channels * hits.samples)))
+    if count == 1:
         return [hits]
-    return [hits[start : start + size] for start in range(0, len(hits), size)]
+    return [hits[len(hits) * number // count : len(hits) * (number + 1) // count] for number in range(count)]
 
 
 def score(network: Network, card: ModelCard, hits: Hits) -> np.ndarray:

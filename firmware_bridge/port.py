@@ -5,8 +5,7 @@ import fcntl
 import os
 import select
 import termios
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import serial
@@ -15,6 +14,7 @@ from firmware_bridge.errors import UserError
 
 STABLE_NAMES = Path("/dev/serial/by-id")
 _MAX_READ_BYTES = 128 << 10
+_TERMINAL_BYTES = 4096  # the most that a terminal hands over in one call
 _PTY_MAJORS = range(136, 144)
 _MENDS = {
     errno.ENOENT: "no such port; plug the front end in, and look for its name in /dev/serial/by-id",
@@ -50,19 +50,26 @@ class Port:
         if not self._poll.poll(timeout_s * 1000):
             return b""
         chunks, size = [], 0
-        with _as_link_error(), suppress(BlockingIOError):
-            # A terminal hands over at most 4 kB a call.
-            while size < _MAX_READ_BYTES and (chunk := os.read(self._fd, _MAX_READ_BYTES)):
+        try:
+            while size < _MAX_READ_BYTES and (chunk := os.read(self._fd, _TERMINAL_BYTES)):
                 chunks.append(chunk)
                 size += len(chunk)
-            if not chunks:
-                raise LinkError("it was unplugged, or another program is reading the port")
+        except BlockingIOError:
+            return b"".join(chunks)
+        except OSError as error:
+            raise _failure(error) from None
+        if not chunks:
+            raise LinkError("it was unplugged, or another program is reading the port")
         return b"".join(chunks)
 
     def write(self, request: bytes) -> None:
         """Send a short request. One that finds no room is dropped, as a device need not read at all."""
-        with _as_link_error(), suppress(BlockingIOError):
+        try:
             os.write(self._fd, request)
+        except BlockingIOError:
+            pass
+        except OSError as error:
+            raise _failure(error) from None
 
     def close(self) -> None:
         # Closing a port waits for unsent bytes, for half a minute if the device has hung.
@@ -80,9 +87,5 @@ def stable_name(path: Path, folder: Path = STABLE_NAMES) -> Path:
     return next((link for link in sorted(folder.iterdir()) if link.resolve() == path.resolve()), path)
 
 
-@contextmanager
-def _as_link_error() -> Iterator[None]:
-    try:
-        yield
-    except (OSError, termios.error) as error:
-        raise LinkError(f"it was unplugged, or the port failed ({error})") from None
+def _failure(error: OSError) -> LinkError:
+    return LinkError(f"it was unplugged, or the port failed ({error})")

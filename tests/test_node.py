@@ -180,10 +180,10 @@ def test_the_log_mends_half_a_line_and_follows_a_rotation(tmp_path):
     path = tmp_path / "log"
     path.write_text('{"topic": "cut sh')
     log = Log(path)
-    log.write("t", ["1"])
+    log.write("t", [b"1"])
     path.rename(tmp_path / "log.1")
     log.follow_rotation()
-    log.write("t", ["2"])
+    log.write("t", [b"2"])
     assert json.loads((tmp_path / "log.1").read_text().splitlines()[1])["payload"] == 1
     assert json.loads(path.read_text()) == {"topic": "t", "payload": 2}
 

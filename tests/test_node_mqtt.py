@@ -1,5 +1,7 @@
 """The node and a real mosquitto."""
 
+import random
+import signal
 import subprocess
 import sys
 
@@ -92,15 +94,35 @@ def test_an_alert_that_the_acl_forbids_stays_in_the_outbox_and_is_reported(rig):
     assert wait_for(lambda: subscriber.received("alert"))[0] == node.logged("alert")[0]
 
 
+def test_messages_of_every_length_and_an_alert_between_them_arrive_whole_through_a_full_socket(rig):
+    mosquitto = rig.broker("allow_anonymous true", "max_queued_messages 0").start()
+    subscriber = mosquitto.subscribe("#")
+    broker = Broker(broker_address(MqttSettings(mosquitto.url)), "node", None, lambda _: None)
+    broker.wait(60)
+    rng, sent = random.Random(0), []
+    # The header's length field grows at 128, 16,384 and 2,097,152 bytes.
+    sizes = [size - 8 + step for size in (1 << 7, 1 << 14, 1 << 21) for step in (-1, 0)]
+    mosquitto.process.popen.send_signal(signal.SIGSTOP)
+    while broker.publish("zoné", payloads := [rng.randbytes(size) for size in sizes[:4]]):
+        sent += payloads
+    broker.send("alert", "behind the backlog")
+    mosquitto.process.popen.send_signal(signal.SIGCONT)
+    wait_for(lambda: broker.service() or not broker.is_congested)
+    assert broker.publish("zoné", large := [rng.randbytes(size) for size in sizes[4:]])
+    sent += [b"behind the backlog", *large]
+    wait_for(lambda: broker.service() or len(subscriber.messages) == len(sent))
+    assert [message.payload for message in subscriber.messages] == sent
+    assert broker.connections == 1
+
+
 def test_an_exception_in_a_callback_leads_to_a_new_connection(rig, monkeypatch):
     address = broker_address(MqttSettings(rig.broker().start().url))
     said = []
     broker = Broker(address, "node", None, said.append)
-    broker.wait(60)
     with monkeypatch.context() as patch:
         patch.setattr(broker, "_on_receipt", lambda *_: 1 / 0)
-        broker.send("topic", "payload")
-        wait_for(lambda: broker.service() or not broker.is_connected)
+        broker.wait(60)
+    broker.send("topic", "payload")
     wait_for(lambda: broker.service() or broker.connections == 2)
     assert "division by zero" in said[0]
 

@@ -18,7 +18,7 @@ _PORTS = {"mqtt": 1883, "mqtts": 8883}
 class BrokerAddress:
     host: str
     port: int
-    tls: ssl.SSLContext | None
+    tls: "ssl.SSLContext | None"  # in quotes, so that it does not load ssl
     username: str | None
     password: bytes | None = field(repr=False)
 
@@ -54,7 +54,7 @@ def broker_address(settings: MqttSettings) -> BrokerAddress:
     return BrokerAddress(url.hostname or "", port or _PORTS[url.scheme], tls, username, password or None)
 
 
-def _tls(settings: MqttSettings) -> ssl.SSLContext:
+def _tls(settings: MqttSettings) -> "ssl.SSLContext":
     require(settings.cert_file or not settings.key_file, "mqtt.key_file needs mqtt.cert_file beside it")
     file = settings.ca_file
     try:

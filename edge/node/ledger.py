@@ -34,7 +34,7 @@ class Ledger:
         self.last_hit = self.last_alert = 0
         self.settled_alerts = 0  # those up to this number may be pruned
         self._batch, self._batch_bytes = Batch(), 0
-        self._slice_bytes = min(2 << 20, limit_bytes // 16)
+        self._slice_bytes = min(1 << 20, limit_bytes // 24)
         self._reserve = folder / "reserve"
         self._database = sqlite3.connect(":memory:")  # until the store is open
         try:
@@ -137,7 +137,7 @@ class Ledger:
 
     def _open(self) -> None:
         self.close()
-        self._database = store.open_for_writing(self.path, self._slice_bytes)
+        self._database = store.open_for_writing(self.path, 4 * self._slice_bytes)
         self._inode = self.path.stat().st_ino
         self.state = store.read_state(self._database, {}) | self.state
         self.last_hit = max(self.last_hit, store.scalar(self._database, "SELECT max(number) FROM hits"))
@@ -152,7 +152,7 @@ class Ledger:
         # The journal and the next batch need room too; and a filling disk lowers the limit.
         room = self.path.stat().st_size + max(0, self.free_bytes() - _SPARED_DISK_BYTES)
         limit = min(self.limit_bytes, max(room, _MIN_LIMIT_BYTES))
-        target = limit - min(4 * self._slice_bytes, limit // 4)
+        target = limit - min(6 * self._slice_bytes, limit // 4)
         with self._database:
             store.write(self._database, self._batch)
             pruning.prune(self._database, target, min(self.settled_alerts, self.last_alert - 1))

@@ -45,10 +45,9 @@ class Log:
         self._path, self._is_mid_line = path, False
         self._fd = sys.stdout.fileno() if path is None else self._open(path)
 
-    def write(self, topic: str, payloads: list[str]) -> bool:
-        head = f'{{"topic":"{topic}","payload":'  # percent-encoding leaves nothing to escape
-        text = "\n" * self._is_mid_line + head + f"}}\n{head}".join(payloads) + "}\n"
-        rest = memoryview(text.encode())
+    def write(self, topic: str, payloads: list[bytes]) -> bool:
+        head = f'{{"topic":"{topic}","payload":'.encode()  # percent-encoding leaves nothing to escape
+        rest = memoryview(b"\n" * self._is_mid_line + head + (b"}\n" + head).join(payloads) + b"}\n")
         try:
             while rest:
                 rest = rest[os.write(self._fd, rest) :]

@@ -2,6 +2,9 @@
 
 The node's own loop drives it: paho's thread dies unseen on an exception. Each connection gets a new client,
 so that paho's queue, which is in memory and may double a message, never holds anything over.
+
+Messages that need no receipt are framed here and written a batch at a time, since paho's way with each one
+costs as much as its network pass. They take turns with paho's own packets on its socket.
 """
 
 import select
@@ -9,7 +12,7 @@ import ssl
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
+from functools import lru_cache
 from threading import Thread
 from typing import Any
 
@@ -23,6 +26,8 @@ _KEEPALIVE_S = 20
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.25, 5.0
 _STEADY_S = 30.0  # two nodes of one name throw each other off, and must not do so at full speed
 _MAX_IN_FLIGHT = 20
+_MAX_UNSENT_BYTES = 256 << 10
+_PUBLISH = 0x30
 
 
 class Broker:
@@ -42,6 +47,7 @@ class Broker:
         self._retry_s, self._delay_s, self._connected_s = 0.0, _FIRST_RETRY_S, 0.0
         self._retained: dict[str, str] = {}
         self._stale: set[str] = set()
+        self._unsent = bytearray()
 
     @property
     def is_connecting(self) -> bool:
@@ -49,7 +55,7 @@ class Broker:
 
     @property
     def is_congested(self) -> bool:
-        return self._client is not None and self._client.want_write()
+        return self._client is not None and (bool(self._unsent) or self._client.want_write())
 
     def service(self) -> None:
         """Do whatever is due, without waiting."""
@@ -58,11 +64,7 @@ class Broker:
         if (client := self._client) is None:
             return
         try:
-            # paho reports its own QoS 0 writes as receipts too, so listen only while reading.
-            client.on_publish = self._on_receipt
-            status = client.loop_read()
-            client.on_publish = None
-            status = status or client.loop_write() or client.loop_misc()
+            status = client.loop_read() or client.loop_misc() or self._write()
         except Exception as error:  # whatever a peer's bytes do to paho, the node must go on
             self.drop(f"the connection failed ({error})")
             return
@@ -70,7 +72,7 @@ class Broker:
             hint = "the connection was lost" if self.is_connected else "it hung up; check for TLS and MQTT 5"
             self.drop(self._refusal or hint)
         for topic in sorted(self._stale):
-            if self.publish(topic, self._retained[topic], retain=True):
+            if self.publish(topic, [self._retained[topic].encode()], retain=True):
                 self._stale.remove(topic)
 
     def wait(self, timeout_s: float) -> None:
@@ -81,27 +83,34 @@ class Broker:
             time.sleep(0.005)
             self.service()
 
-    def publish(self, topic: str, payload: str, retain: bool = False) -> bool:
-        """At best effort: false if there is no connection, or it has no room."""
-        if self._client is None or not self.is_connected or self._client.want_write():
+    def publish(self, topic: str, payloads: list[bytes], retain: bool = False) -> bool:
+        """All or none, at best effort: false if there is no connection, or it has no room."""
+        if self._client is None or not self.is_connected:
             return False
-        return self._client.publish(topic, payload, retain=retain).rc == MQTTErrorCode.MQTT_ERR_SUCCESS
+        # paho may be half way through a packet; and an alert must not wait behind more hits.
+        if self._client.want_write() or len(self._unsent) > _MAX_UNSENT_BYTES:
+            return False
+        self._unsent += b"".join([_header(topic, len(payload), retain) + payload for payload in payloads])
+        return not self._write()
 
     def retain(self, topic: str, payload: str) -> None:
         """Publish now if possible, and again on every new connection."""
         self._retained[topic] = payload
-        if not self.publish(topic, payload, retain=True):
+        if not self.publish(topic, [payload.encode()], retain=True):
             self._stale.add(topic)
 
     def send(self, topic: str, payload: str) -> int:
         """Publish at QoS 1 on a live connection. The number comes back with the receipt."""
         assert self._client is not None
-        return self._client.publish(topic, payload, qos=1).mid
+        number = self._client.publish(topic, payload, qos=1).mid
+        self._write()
+        return number
 
     def subscribe(self, topic: str) -> None:
         """For as long as this connection lasts."""
         if self._client is not None:
             self._client.subscribe(topic)
+            self._write()
 
     def await_traffic(self, timeout_s: float) -> None:
         connection: Any = self._client and self._client.socket()
@@ -121,6 +130,7 @@ class Broker:
             self._delay_s = _FIRST_RETRY_S
         self._retry_s, self._delay_s = now_s + self._delay_s, min(1.5 * self._delay_s, _LAST_RETRY_S)
         self._client, self.is_connected, self.problem = None, False, problem
+        self._unsent.clear()
 
     def close(self, timeout_s: float) -> None:
         """Send what is still waiting, and leave without the last will."""
@@ -129,8 +139,22 @@ class Broker:
             time.sleep(0.005)
             self.service()
         if self._client is not None and self.is_connected:
-            with suppress(OSError):
-                self._client.disconnect()
+            self._client.disconnect()
+            self._write()
+
+    def _write(self) -> MQTTErrorCode:
+        """As much as the socket takes. A failure shows again in the next `service`."""
+        connection: Any = self._client and self._client.socket()
+        if self._client is None or connection is None:
+            return MQTTErrorCode.MQTT_ERR_NO_CONN
+        try:
+            while self._unsent:
+                del self._unsent[: connection.send(self._unsent)]
+        except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+            return MQTTErrorCode.MQTT_ERR_SUCCESS
+        except OSError:
+            return MQTTErrorCode.MQTT_ERR_CONN_LOST
+        return self._client.loop_write() if self._client.want_write() else MQTTErrorCode.MQTT_ERR_SUCCESS
 
     def _dial(self) -> None:
         if self._dialling is None and time.monotonic() >= self._retry_s:
@@ -151,7 +175,7 @@ class Broker:
     def _connect(self, dialled: "Future[Client]") -> None:
         try:
             client = Client(CallbackAPIVersion.VERSION2, self._client_id, protocol=MQTTv5)
-            client.on_connect = self._on_connect
+            client.on_connect, client.on_publish = self._on_connect, self._on_receipt
             client.on_message = lambda _client, _data, message: self.inbox.append(message)
             client.max_inflight_messages_set(0)
             if self.address.tls:
@@ -161,6 +185,7 @@ class Broker:
             if self._will:
                 client.will_set(*self._will, qos=1, retain=True)
             client.connect(self.address.host, self.address.port, _KEEPALIVE_S, clean_start=True)
+            client.on_socket_register_write = lambda *_: None  # now paho writes only when it is told to
             dialled.set_result(client)
         except Exception as error:
             dialled.set_exception(error)
@@ -179,3 +204,15 @@ class Broker:
 
     def _on_receipt(self, _client: Client, _data: Any, number: int, reason: ReasonCode, _: Any) -> None:
         self.receipts.append((number, reason))
+
+
+@lru_cache(maxsize=256)
+def _header(topic: str, payload_bytes: int, retain: bool) -> bytes:
+    """What comes before the payload in an MQTT 5 PUBLISH packet at QoS 0, with no properties."""
+    name = topic.encode()
+    variable = len(name).to_bytes(2) + name + b"\0"
+    fixed, rest = [_PUBLISH | retain], len(variable) + payload_bytes
+    while rest > 0x7F:  # the length, seven bits at a time
+        fixed.append(rest & 0x7F | 0x80)
+        rest >>= 7
+    return bytes([*fixed, rest]) + variable

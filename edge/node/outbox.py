@@ -1,7 +1,7 @@
 """Everything that the node says, to the log and to the broker. Alerts go by way of the store."""
 
 import math
-import secrets
+import os
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -22,7 +22,7 @@ _POLL_S = 0.002
 
 class Outbox:
     def __init__(self, config: NodeConfig, ledger: Ledger, log: Log, address: "BrokerAddress | None") -> None:
-        self.run_id = secrets.token_hex(6)  # random, so that ids stay new even if the store is lost
+        self.run_id = os.urandom(6).hex()  # random, so that ids stay new even if the store is lost
         self.log, self._ledger, self._name = log, ledger, config.name
         self.shed_messages = self.alerts_raised = 0
         self._hit_topic, self._alert_topic = topic(config.name, "hit"), topic(config.name, "alert")
@@ -52,16 +52,14 @@ class Outbox:
             return 10 * _POLL_S
         return _POLL_S if self._has_deliveries_under_way else math.inf
 
-    def hits(self, payloads: list[str], is_shedding: bool) -> None:
+    def hits(self, payloads: list[bytes], is_shedding: bool) -> None:
         self.log.write(self._hit_topic, payloads)
-        if self.broker is not None:
-            publish, hit_topic = self.broker.publish, self._hit_topic
-            sent = 0 if is_shedding else sum([publish(hit_topic, payload) for payload in payloads])
-            self.shed_messages += len(payloads) - sent
+        if self.broker is not None and (is_shedding or not self.broker.publish(self._hit_topic, payloads)):
+            self.shed_messages += len(payloads)
 
     def retain(self, levels: Sequence[str], payload: dict[str, Any]) -> None:
         retained_topic, text = topic(self._name, *levels), to_json(payload)
-        self.log.write(retained_topic, [text])
+        self.log.write(retained_topic, [text.encode()])
         if self.broker is not None:
             self.broker.retain(retained_topic, text)
 
@@ -80,7 +78,7 @@ class Outbox:
         """Pass on the alerts that are committed."""
         ledger, logged = self._ledger, self._marks["logged"]
         while logged < ledger.last_alert and (alerts := ledger.alerts_after(logged, _ALERTS_AT_ONCE)):
-            if not self.log.write(self._alert_topic, [payload for _, _, payload in alerts]):
+            if not self.log.write(self._alert_topic, [payload.encode() for _, _, payload in alerts]):
                 break
             logged = alerts[-1][0]
         if self.broker is not None and self.courier is not None:

@@ -5,12 +5,13 @@ import time
 from operator import itemgetter
 
 import numpy as np
+import orjson
 
 from edge.conversion import MismatchError
 from edge.locator import LocatedHit, Locator
 from edge.node.fit import as_model_channels, paddable_bytes
 from edge.node.ledger import Ledger
-from edge.node.messages import iso_time, to_json
+from edge.node.messages import iso_time
 from edge.node.outbox import Outbox
 from edge.node.rule_settings import NOISE
 from edge.node.rules import HitMark
@@ -103,7 +104,7 @@ class Pipeline:
                 mark = HitMark(clock_s, hit["amplitude_db"], hit["energy_eu"], number, hit_id, hit["kind"])
                 is_evidence = self._zones.add(watch, mark, time_s)
             rows.append((number, hit_id, time_s, model, *_hit_values(hit)))
-            payloads.append(to_json(hit))
+            payloads.append(orjson.dumps(hit))
             if record is not None and (keeps_waveforms or is_evidence):
                 waveforms.append((number, record))
             elif record is not None:

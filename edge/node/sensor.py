@@ -1,7 +1,6 @@
 """Whether the sensor still hears: its noise and its pulse response, against those at commissioning."""
 
 import math
-import statistics
 from collections import deque
 from typing import Any
 
@@ -59,7 +58,7 @@ class SensorCheck:
         self._readings.append(self.noise_db)
         if len(self._readings) < _NOISE_READINGS:
             return
-        levels = [statistics.median(channel) for channel in zip(*self._readings, strict=True)]
+        levels = [sorted(channel)[_NOISE_READINGS // 2] for channel in zip(*self._readings, strict=True)]
         baseline = self._baseline("noise") or levels
         if min(levels) > _NO_SIGNAL_DB and not self._baseline("noise"):
             self._commission("noise", levels)

@@ -1,6 +1,8 @@
 """edge-node run: putting the parts together, and the loop that drives them."""
 
+import gc
 import math
+import os
 import signal
 import time
 from contextlib import ExitStack
@@ -31,6 +33,7 @@ _PORT_GRACE_S = 1.5  # udev, or an emulator started beside the node, may still b
 _BROKER_GRACE_S = 2.0
 _PULSE_CALM_S = 5.0
 _FAREWELL_S = 5.0
+_GIVE_WAY = 5
 
 
 def run_node(config: NodeConfig, max_hits: int | None = None) -> None:
@@ -87,6 +90,10 @@ class Node:
         self._connect()
         self._listener.hits_wanted = max_hits or math.inf
         self._link.start(max_hits)
+        if len(os.sched_getaffinity(0)) == 1:
+            # A port holds only a few hits, so on one core its thread must be able to interrupt this one.
+            os.nice(_GIVE_WAY)
+        gc.freeze()  # what exists by now stays, and going through it would hold up a hit
         try:
             if self._outbox.broker:
                 self._outbox.broker.wait(_BROKER_GRACE_S)

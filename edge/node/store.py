@@ -2,8 +2,10 @@
 
 import json
 import sqlite3
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from zlib import crc32
@@ -38,6 +40,7 @@ CREATE TABLE alerts (number INTEGER PRIMARY KEY, time_s REAL NOT NULL, json TEXT
 CREATE TABLE listening (id TEXT PRIMARY KEY, start_s REAL NOT NULL, end_s REAL NOT NULL);
 CREATE TABLE state (key TEXT PRIMARY KEY, checksum INTEGER NOT NULL, json TEXT NOT NULL);
 """
+_ROWS_AT_ONCE = 32
 _WHOLE_CHECK_BYTES = 32 << 20  # checking a larger store would hold up the start
 
 Alert = tuple[int, float, str]  # number, time_s, json
@@ -85,8 +88,8 @@ def open_for_writing(path: Path, journal_bytes: int) -> sqlite3.Connection:
         check(database, path, is_whole=path.stat().st_size <= _WHOLE_CHECK_BYTES)
         database.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = OFF;"
-            "PRAGMA temp_store = MEMORY; PRAGMA cache_size = -1000; PRAGMA busy_timeout = 50;"
-            f"PRAGMA wal_autocheckpoint = {journal_bytes // 8192};"
+            "PRAGMA temp_store = MEMORY; PRAGMA cache_size = -256; PRAGMA busy_timeout = 50;"
+            f"PRAGMA wal_autocheckpoint = {journal_bytes // 2 // 8192};"
             f"PRAGMA journal_size_limit = {journal_bytes};"
         )
     except BaseException:
@@ -146,21 +149,30 @@ def read_record(database: sqlite3.Connection, hit: int) -> Record | None:
 
 def write(database: sqlite3.Connection, batch: Batch) -> None:
     """Add a batch to the open transaction. Writing it twice does no harm, should a commit end in doubt."""
-    insert = "INSERT OR REPLACE INTO"
-    database.executemany(f"{insert} hits VALUES (?,?,?,?{',?' * len(HIT_FIELDS)})", batch.hits)
+    _insert(database, "hits", batch.hits)
     descriptions = {id(record.description): record.description for _, record in batch.waveforms}
     numbers = {key: _description_number(database, description) for key, description in descriptions.items()}
     waveforms = [(hit, numbers[id(record.description)], record.payload) for hit, record in batch.waveforms]
-    database.executemany(f"{insert} waveforms VALUES (?,?,?)", waveforms)
+    _insert(database, "waveforms", waveforms)
     evidence = [(hit,) for hit in sorted(batch.evidence)]
-    database.executemany(f"{insert} evidence SELECT * FROM waveforms WHERE hit = ?", evidence)
+    database.executemany("INSERT OR REPLACE INTO evidence SELECT * FROM waveforms WHERE hit = ?", evidence)
     database.executemany("DELETE FROM waveforms WHERE hit = ?", evidence)
-    database.executemany(f"{insert} alerts VALUES (?,?,?)", batch.alerts)
-    spans = [(key, *span) for key, span in batch.listening.items()]
-    database.executemany(f"{insert} listening VALUES (?,?,?)", spans)
+    _insert(database, "alerts", batch.alerts)
+    _insert(database, "listening", [(key, *span) for key, span in batch.listening.items()])
     texts = {key: to_json(value) for key, value in batch.state.items()}
-    entries = [(key, crc32(f"{key}{text}".encode()), text) for key, text in texts.items()]
-    database.executemany(f"{insert} state VALUES (?,?,?)", entries)
+    _insert(database, "state", [(key, crc32(f"{key}{text}".encode()), text) for key, text in texts.items()])
+
+
+def _insert(database: sqlite3.Connection, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
+    """Many rows to a statement where there are enough, since each statement waits its turn for the GIL."""
+    if not rows:
+        return
+    marks = f"({','.join('?' * len(rows[0]))})"
+    statement, whole = f"INSERT OR REPLACE INTO {table} VALUES {marks}", len(rows) - len(rows) % _ROWS_AT_ONCE
+    for start in range(0, whole, _ROWS_AT_ONCE):
+        values = list(chain.from_iterable(rows[start : start + _ROWS_AT_ONCE]))
+        database.execute(statement + f",{marks}" * (_ROWS_AT_ONCE - 1), values)
+    database.executemany(statement, rows[whole:])
 
 
 def _description_number(database: sqlite3.Connection, description: Description) -> int:

@@ -96,7 +96,7 @@ class NativeDevice:
         response = replace(hit, waveforms=hit.waveforms * self._replay.gain)
         return payload_of(self._descriptions[number], response, 0)
 
-    def _frame(self, kind: Kind, time_s: float, payload: bytes) -> bytes:
+    def _frame(self, kind: int, time_s: float, payload: bytes) -> bytes:
         ticks = round((time_s - self._boot_s) * self._clock_speed * _TICK_HZ)
         settings_id = self._settings_ids[self._replay.file_number]
         return encode(Frame(kind, self._boot_id, settings_id, self._sequence, ticks, payload))

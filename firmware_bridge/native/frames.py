@@ -2,8 +2,7 @@
 
 import math
 import struct
-from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from zlib import crc32
 
 from firmware_bridge.hits import MAX_CHANNELS, MAX_SAMPLES, Acquisition
@@ -15,12 +14,15 @@ MAX_PAYLOAD_BYTES = MAX_CHANNELS * (8 + 4 * MAX_SAMPLES)
 
 _FIELDS = struct.Struct("<4sBB2xIIIQI")
 _CRC = struct.Struct("<I")
-HEADER_BYTES = _FIELDS.size + _CRC.size
+_HEADER = struct.Struct(f"{_FIELDS.format}I")  # the fields and their checksum
+HEADER_BYTES = _HEADER.size
 _DESCRIPTION = struct.Struct("<7diIBB2x")
 _FLOAT_SAMPLES, _DELAYS, _PULSER = 1, 2, 4
 
 
-class Kind(IntEnum):
+class Kind:
+    """Plain numbers: looking up an enum's members would be a fifth of the decoder's time."""
+
     DESCRIPTION = 1
     HIT = 2
     HEARTBEAT = 3
@@ -60,19 +62,17 @@ class FrameFinder:
         buffer += chunk
         frames, position, used = [], 0, 0
         with memoryview(buffer) as view:
-            while (start := self._find_header(view, position, len(buffer))) >= 0:
-                _, version, kind, boot_id, settings_id, sequence, ticks, size = _FIELDS.unpack_from(
-                    view, start
-                )
-                body, end = start + HEADER_BYTES, start + HEADER_BYTES + size + _CRC.size
+            while header := self._find_header(view, position, len(buffer)):
+                start, (_, version, kind, boot_id, settings_id, sequence, ticks, size, fields_crc) = header
+                body = start + HEADER_BYTES
+                end = body + size + _CRC.size
                 # Searching suspect bytes first keeps a run of false lengths from costing a checksum each.
                 doubted = not chunk or start < self._suspect_bytes
-                if not (doubted and self._find_header(view, start + 1, end) >= 0):
+                if not (doubted and self._find_header(view, start + 1, end)):
                     if end > len(buffer):
                         position = start
                         break
-                    payload = bytes(view[body : body + size])
-                    fields_crc = _CRC.unpack_from(view, body - _CRC.size)[0]
+                    payload = view[body : body + size].tobytes()
                     if crc32(payload, fields_crc) == _CRC.unpack_from(view, body + size)[0]:
                         frames.append(Frame(kind, boot_id, settings_id, sequence, ticks, payload, version))
                         position, used = end, used + end - start
@@ -95,14 +95,14 @@ class FrameFinder:
         self._suspect_bytes = max(0, self._suspect_bytes - count)
         self._losses.junk_bytes += junk
 
-    def _find_header(self, view: memoryview, start: int, end: int) -> int:
-        """Where the first whole and valid header starts, or -1."""
+    def _find_header(self, view: memoryview, start: int, end: int) -> tuple[int, tuple[Any, ...]] | None:
+        """Where the first whole and valid header starts, and what it holds."""
         while 0 <= (start := self._buffer.find(SYNC, start, end)) <= len(view) - HEADER_BYTES:
-            size, expected_crc = struct.unpack_from("<II", view, start + _FIELDS.size - 4)
-            if crc32(view[start : start + _FIELDS.size]) == expected_crc and size <= MAX_PAYLOAD_BYTES:
-                return start
+            header = _HEADER.unpack_from(view, start)
+            if crc32(view[start : start + _FIELDS.size]) == header[-1] and header[-2] <= MAX_PAYLOAD_BYTES:
+                return start, header
             start += 1
-        return -1
+        return None
 
 
 def pack_description(description: Description, tick_hz: float) -> bytes:

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from itertools import islice
+from itertools import accumulate, islice
 
 import numpy as np
 
@@ -20,6 +20,8 @@ _LEAD_IN_SAMPLES = 32
 _ROUNDING_NOISE_COUNTS = 0.3
 _TRUSTED_RUN, _LONGEST_RUN = 3, 32
 
+_Measured = tuple[bytes, int, int]  # a waveform's samples, peak and energy
+
 
 class SpotWaveDecoder:
     """Serves one acquisition. Events keep the order of the hit lines, which is that of the device's clock."""
@@ -28,20 +30,22 @@ class SpotWaveDecoder:
         self._description, self._setup, self._losses = description, setup, losses
         self.parser = ReplyParser(losses)
         self._lines: deque[tuple[Line, int]] = deque()  # each with the count of replies when it came
-        self._waveforms: dict[tuple[int, int], Waveform] = {}  # by index and ticks, which must both agree
+        self._waveforms: dict[tuple[int, int], _Measured] = {}  # by index and ticks, which must both agree
         self._waveform_bytes = 0
         self._last_index = self._counted_since = 0
         self._sure_ticks = self._status_ticks = 0
         self._exact_run = 0
-        self._lead_ins: deque[np.ndarray] = deque(maxlen=4)
+        self._lead_ins: deque[bytes] = deque(maxlen=4)
 
     def feed(self, chunk: bytes) -> list[Event]:
         """The events that these bytes complete. An empty `chunk` says that the line is quiet."""
-        for item in self.parser.feed(chunk):
-            if isinstance(item, Line):
-                self._lines.append((item, self.parser.replies))
-            elif self._waveforms.setdefault((item.trai, item.ticks), item) is item:
-                self._waveform_bytes += len(item.samples)
+        items = self.parser.feed(chunk)
+        self._lines += [(item, self.parser.replies) for item in items if type(item) is Line]
+        waveforms = [item for item in items if type(item) is Waveform]
+        for (trai, ticks, samples), peak, energy in zip(waveforms, *_measure(waveforms), strict=True):
+            if (trai, ticks) not in self._waveforms:
+                self._waveforms[trai, ticks] = samples, peak, energy
+                self._waveform_bytes += len(samples)
         events = self._release(_PATIENCE_REPLIES)
         while self._waveform_bytes > _MAX_WAITING_BYTES or len(self._waveforms) > _MAX_WAITING:
             self._take_waveform(next(iter(self._waveforms)))
@@ -64,7 +68,7 @@ class SpotWaveDecoder:
             elif line.trai == 0:
                 events += self._bare_hit(line)
             elif (line.trai, line.ticks) in self._waveforms:
-                events += self._join(line, self._take_waveform((line.trai, line.ticks)))
+                events += self._join(line, *self._take_waveform((line.trai, line.ticks)))
             elif self._is_overdue(came_at, patience):
                 self._lose_hit()
             else:
@@ -80,34 +84,31 @@ class SpotWaveDecoder:
             (line.trai, line.ticks) in self._waveforms for line, _ in islice(self._lines, 8)
         )
 
-    def _take_waveform(self, key: tuple[int, int]) -> Waveform:
+    def _take_waveform(self, key: tuple[int, int]) -> _Measured:
         waveform = self._waveforms.pop(key)
-        self._waveform_bytes -= len(waveform.samples)
+        self._waveform_bytes -= len(waveform[0])
         return waveform
 
     def _lose_hit(self) -> None:
         self._losses.lost_hits += 1
         self._counted_since += 1
 
-    def _join(self, line: Line, waveform: Waveform) -> list[Event]:
-        counts = np.frombuffer(waveform.samples, "<i2")
-        if not self._agrees(line, counts.astype(float)):
+    def _join(self, line: Line, samples: bytes, peak: int, energy: int) -> list[Event]:
+        if not self._agrees(line, samples, peak, energy * self._setup.tr_decimation):
             self._losses.damaged_frames += 1
             self._lose_hit()
             return []
         if self._setup.tr_pre_trig >= _LEAD_IN_SAMPLES:
-            self._lead_ins.append(counts[:_LEAD_IN_SAMPLES])
+            self._lead_ins.append(samples)
         gap = line.trai - self._last_index - 1
-        if gap <= _MAX_INDEX_GAP:
-            self._losses.lost_hits += max(0, gap - self._counted_since)
+        if self._counted_since < gap <= _MAX_INDEX_GAP:
+            self._losses.lost_hits += gap - self._counted_since
         self._last_index, self._counted_since, self._sure_ticks = line.trai, 0, line.ticks
         while self._waveforms and (oldest := next(iter(self._waveforms)))[0] < line.trai:
             self._take_waveform(oldest)
-        return [Record(self._description, line.ticks / CLOCK_HZ, waveform.samples)]
+        return [Record(self._description, line.ticks / CLOCK_HZ, samples)]
 
-    def _agrees(self, line: Line, counts: np.ndarray) -> bool:
-        step, start = self._setup.tr_decimation, self._setup.tr_pre_trig
-        peak, energy = max(counts.max(), -counts.min()), counts @ counts * step
+    def _agrees(self, line: Line, samples: bytes, peak: int, energy: int) -> bool:
         # Where a device's figures have been matching its records to the count, any difference is damage.
         is_exact = energy == line.energy and peak == line.peak
         was_trusted = self._exact_run >= _TRUSTED_RUN
@@ -115,8 +116,9 @@ class SpotWaveDecoder:
         if is_exact or was_trusted:
             return is_exact
         # Otherwise the energy lies between that of the hit's duration and that of the whole record.
+        step, start, counts = self._setup.tr_decimation, self._setup.tr_pre_trig, _counts(samples)
         tolerance = _TOLERANCE if step == 1 else _DECIMATED_TOLERANCE
-        within = counts[start : start + line.duration_ticks // step]
+        within = counts[start : start + line.duration_ticks // step].astype(float)
         holds_peak = start + line.rise_ticks // step < len(counts)
         holds_end = start + line.duration_ticks // step <= len(counts)
         return bool(
@@ -137,7 +139,8 @@ class SpotWaveDecoder:
         if line.peak * scale * 1e6 < self._setup.thr:
             noise_counts = math.sqrt(line.energy / line.duration_ticks)
         elif lead_ins:  # the interval's energy is mostly that of its hits, so listen just ahead of them
-            noise_counts = max(min(float(counts.std()) for counts in lead_ins), _ROUNDING_NOISE_COUNTS)
+            quietest = min(float(_counts(samples)[:_LEAD_IN_SAMPLES].std()) for samples in lead_ins)
+            noise_counts = max(quietest, _ROUNDING_NOISE_COUNTS)
         else:
             return Heartbeat(line.ticks / CLOCK_HZ, None)
         return Heartbeat(line.ticks / CLOCK_HZ, (noise_counts * scale,))
@@ -159,3 +162,20 @@ class SpotWaveDecoder:
             "energy_eu": round(line.energy * scale**2 * 1e14 / CLOCK_HZ, 6),
         }
         return [BareHit(min(max(line.ticks, self._sure_ticks), latest) / CLOCK_HZ, features)]
+
+
+def _counts(samples: bytes) -> np.ndarray:
+    return np.frombuffer(samples, "<i2")
+
+
+def _measure(waveforms: list[Waveform]) -> tuple[list[int], list[int]]:
+    """Each one's peak and its sum of squares, in a few passes over all of them."""
+    if not waveforms:
+        return [], []
+    records = [waveform.samples for waveform in waveforms]
+    starts = np.array([0, *accumulate(map(len, records[:-1]))]) // 2
+    size = np.abs(_counts(b"".join(records))).view("<u2")  # unsigned, so that -32768 comes out right
+    squares = np.square(size, dtype=np.uint32)
+    return np.maximum.reduceat(size, starts).tolist(), np.add.reduceat(
+        squares, starts, dtype=np.uint64
+    ).tolist()

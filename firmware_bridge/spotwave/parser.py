@@ -1,6 +1,7 @@
 """Finding lines and waveforms in the replies to `get_ae_data` and `get_tr_data`, with no I/O."""
 
 import re
+from operator import itemgetter
 from typing import NamedTuple
 
 from firmware_bridge.spotwave.protocol import BUFFER_SAMPLES
@@ -9,9 +10,9 @@ from firmware_bridge.stream import Losses
 _ITEM = re.compile(
     rb"TRAI=(\d{1,10}) T=(\d{1,20}) NS=(\d{1,6})\n|([HS])((?: [A-Za-z_]{1,12}=-?\d{1,20}){1,16}) ?\n"
 )
-_PAIR = re.compile(rb"(\w+)=(\S+)")
 _LONGEST_LINE_BYTES = 600
-_NEEDED_KEYS = (b"T", b"A", b"R", b"D", b"C", b"E", b"TRAI")
+_needed_values = itemgetter(b"T", b"A", b"R", b"D", b"C", b"E", b"TRAI")
+_STATUS_DEFAULTS = dict.fromkeys((b"R", b"C", b"TRAI"), b"0")
 
 
 class Line(NamedTuple):
@@ -50,7 +51,8 @@ class ReplyParser:
         items: list[Line | Waveform] = []
         position = 0
         while match := _ITEM.search(buffer, position):
-            self._skip(position, match.start())
+            if match.start() > position:
+                self._skip(position, match.start())
             position = match.end()
             item: Line | Waveform | None = None
             if match[4]:
@@ -93,11 +95,10 @@ def _swallows(buffer: bytearray, start: int, end: int) -> bool:
 
 
 def _line(is_hit: bool, text: bytes) -> Line | None:
-    values = dict(_PAIR.findall(text))
-    if not is_hit:
-        values = dict.fromkeys((b"R", b"C", b"TRAI"), b"0") | values
+    words = iter(text.replace(b"=", b" ").split())
+    values = dict(zip(words, words, strict=False))
     try:
-        numbers = [int(values[key]) for key in _NEEDED_KEYS]
+        line = Line(is_hit, *map(int, _needed_values(values if is_hit else _STATUS_DEFAULTS | values)))
     except KeyError:  # a damaged key must not read as 0
         return None
-    return Line(is_hit, *numbers) if min(numbers) >= 0 else None
+    return None if b"-" in text and min(line) < 0 else line
