@@ -12,9 +12,9 @@ import numpy as np
 
 from firmware_bridge.hit_file import load_hits
 from zone_training import estimate, simulated, trainer, windows
+from zone_training.gathering import choose_channels, gather
 from zone_training.learners import Augmenting, Matching
 from zone_training.networks.design import Design
-from zone_training.recordings import choose_channels, gather
 
 SIMULATED_HITS = 12_000
 FOLDS = 3  # there are three hits a point

@@ -42,6 +42,16 @@ def grid_points(size: Point, columns: int, rows: int) -> np.ndarray:
     return np.stack([x.ravel(), y.ravel()], axis=1) * size
 
 
+def grid_index(size: Point, columns: int, rows: int, points: np.ndarray) -> np.ndarray:
+    """The grid's cell at each of `points` (… × 2), or -1 outside. Borders fall as they do in `contains`."""
+    column, row = (
+        np.searchsorted(np.arange(count + 1) * (size[axis] / count), points[..., axis], "right") - 1
+        for axis, count in enumerate((columns, rows))
+    )
+    inside = (column >= 0) & (column < columns) & (row >= 0) & (row < rows)
+    return np.where(inside, row * columns + column, -1)
+
+
 def bilinear(position: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The four lattice points around each position (n × 2, in lattice steps), and their weights.
 

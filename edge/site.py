@@ -2,76 +2,18 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
 from edge import geometry
-from edge.geometry import Outline, Point
+from edge.geometry import Outline
+from edge.plate import MATERIALS, Mass, Material, Patch, Plate, Sensor, Stiffener, require_polygon
 from edge.schema import read_toml, require, suggestion
 from firmware_bridge.errors import UserError
 from firmware_bridge.hits import MAX_CHANNELS, MAX_SAMPLES
 
 FORMAT_VERSION = 1
 MAX_ZONES = 256
-
-EdgeSupport = Literal["free", "clamped", "continuing"]
-
-
-@dataclass(frozen=True)
-class Material:
-    youngs_modulus_gpa: float
-    poisson_ratio: float
-    density_kg_m3: float
-
-    def __post_init__(self) -> None:
-        require(0.5 <= self.youngs_modulus_gpa <= 1200, "youngs_modulus_gpa must be 0.5 to 1200 (in GPa)")
-        require(0 <= self.poisson_ratio <= 0.45, "poisson_ratio must be 0 to 0.45")
-        require(300 <= self.density_kg_m3 <= 23000, "density_kg_m3 must be 300 to 23000 (in kg/m³)")
-
-
-MATERIALS = {
-    "aluminium": Material(69, 0.33, 2700),
-    "aluminum": Material(69, 0.33, 2700),
-    "steel": Material(210, 0.29, 7850),
-    "stainless-steel": Material(195, 0.29, 7950),
-    "titanium": Material(114, 0.34, 4430),
-    "copper": Material(124, 0.34, 8940),
-    "brass": Material(103, 0.35, 8500),
-    "glass": Material(72, 0.22, 2500),
-}
-
-
-@dataclass(frozen=True)
-class Edges:
-    left: EdgeSupport = "free"
-    right: EdgeSupport = "free"
-    bottom: EdgeSupport = "free"
-    top: EdgeSupport = "free"
-
-
-@dataclass(frozen=True)
-class Plate:
-    size_mm: Point
-    thickness_mm: float
-    material: str | None = None
-    edges: Edges = Edges()
-
-    def __post_init__(self) -> None:
-        require(0.1 <= self.thickness_mm <= 100, "thickness_mm must be 0.1 to 100 (in mm)")
-        require(
-            min(self.size_mm) >= max(10, 5 * self.thickness_mm) and max(self.size_mm) <= 50_000,
-            "size_mm must be 10 to 50,000 (in mm), and at least 5 times the thickness",
-        )
-
-
-@dataclass(frozen=True)
-class Sensor:
-    position_mm: Point
-    diameter_mm: float = 6.0  # of the sensitive face
-
-    def __post_init__(self) -> None:
-        require(0 < self.diameter_mm <= 50, "diameter_mm must be above 0 and at most 50")
 
 
 @dataclass(frozen=True)
@@ -83,7 +25,7 @@ class PolygonZone:
         require(
             self.name and self.name == self.name.strip(), "name must not be empty or have spaces around it"
         )
-        _require_polygon(self.points_mm)
+        require_polygon(self.points_mm)
 
 
 @dataclass(frozen=True)
@@ -99,59 +41,6 @@ class Zones:
         names = [polygon.name for polygon in self.polygons]
         for name in names:
             require(names.count(name) == 1, f"two zones are named '{name}'; rename one")
-
-
-@dataclass(frozen=True)
-class Patch:
-    """A part of the plate: a circle, a rectangle or a polygon. Holes and clamps are patches."""
-
-    position_mm: Point | None = None  # the centre
-    diameter_mm: float | None = None
-    size_mm: Point | None = None
-    points_mm: Outline | None = None
-
-    def __post_init__(self) -> None:
-        shapes = [shape for shape in (self.diameter_mm, self.size_mm, self.points_mm) if shape is not None]
-        require(
-            len(shapes) == 1 and (self.position_mm is None) == (self.points_mm is not None),
-            "give position_mm with diameter_mm, position_mm with size_mm, or points_mm",
-        )
-        require(self.points_mm is not None or np.min(shapes[0]) > 0, "its size must be above 0")
-        _require_polygon(self.outline_mm)
-
-    @property
-    def outline_mm(self) -> Outline:
-        if self.position_mm and self.diameter_mm:
-            return geometry.circle(self.position_mm, self.diameter_mm)
-        if self.position_mm and self.size_mm:
-            (x, y), (width, height) = self.position_mm, self.size_mm
-            return geometry.rectangle(x - width / 2, y - height / 2, x + width / 2, y + height / 2)
-        return self.points_mm or ()
-
-
-@dataclass(frozen=True, kw_only=True)
-class Mass(Patch):
-    mass_g: float
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(self.mass_g > 0, "mass_g must be above 0")
-
-
-@dataclass(frozen=True)
-class Stiffener:
-    from_mm: Point
-    to_mm: Point
-    width_mm: float
-    height_mm: float  # above the plate
-
-    def __post_init__(self) -> None:
-        require(self.from_mm != self.to_mm, "from_mm and to_mm must differ")
-        require(self.width_mm > 0 and self.height_mm > 0, "width_mm and height_mm must be above 0")
-
-    @property
-    def outline_mm(self) -> Outline:
-        return geometry.strip(self.from_mm, self.to_mm, self.width_mm)
 
 
 @dataclass(frozen=True)
@@ -223,6 +112,11 @@ class Site:
         }
 
     @property
+    def zone_middles_mm(self) -> np.ndarray:
+        """zones × 2: the mean of each zone's corners."""
+        return np.array([np.mean(outline, axis=0) for outline in self.zone_outlines_mm.values()])
+
+    @property
     def fittings(self) -> tuple[Patch | Stiffener, ...]:
         """All that is fixed to the plate."""
         return (*self.clamps, *self.masses, *self.stiffeners)
@@ -232,9 +126,11 @@ class Site:
         # A point on the plate's far edge belongs to the zone that ends there.
         far_mm = np.array(self.plate.size_mm)
         xy_mm = np.where(xy_mm == far_mm, far_mm - 1e-6, xy_mm)
+        if self.zones.grid:
+            return geometry.grid_index(self.plate.size_mm, *self.zones.grid, xy_mm)
         index = np.full(xy_mm.shape[:-1], -1)
-        for number, outline in enumerate(self.zone_outlines_mm.values()):
-            index[geometry.contains(outline, xy_mm)] = number
+        for number, zone in enumerate(self.zones.polygons):
+            index[geometry.contains(zone.points_mm, xy_mm)] = number
         return index
 
     def on_plate(self, xy_mm: np.ndarray) -> np.ndarray:
@@ -274,10 +170,3 @@ class Site:
 
 def load_site(path: Path | str) -> Site:
     return read_toml(Site, Path(path))
-
-
-def _require_polygon(points: Outline) -> None:
-    require(
-        len(points) >= 3 and geometry.area(points) > 0,
-        "points_mm needs at least 3 corners, in order around the outline",
-    )

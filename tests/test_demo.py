@@ -8,12 +8,13 @@ import pytest
 
 from edge.bundle import load_bundle
 from edge.locator import Locator
-from edge.site import Plate, Sensor, Site, Zones
+from edge.plate import Plate, Sensor
+from edge.site import Site, Zones
+from edge.views.text_map import draw_map
 from export import cli, demo
 from export.command import run_export
 from export.demo_story import DATA
 from export.replay import replay
-from export.text_map import draw_map
 from firmware_bridge.errors import UserError
 from firmware_bridge.hit_file import load_hits
 

@@ -1,5 +1,7 @@
 """`edge-train fit --hits`, from hit files to a located hit."""
 
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +12,9 @@ from edge.locator import Locator
 from export.cli import main as export
 from firmware_bridge.hit_file import save_hits
 from tests.plates import lead_breaks, small_site
+from zone_training import commands
 from zone_training.cli import main as train
+from zone_training.estimate import share_text
 from zone_training.waves.specimen import Specimen
 
 POINTS = np.array([[40.0, 25], [110, 35], [45, 95], [115, 85]])
@@ -86,6 +90,25 @@ def test_hits_that_cover_their_zones_are_judged_on_new_positions(fit, tmp_path):
     assert "with positions held out" in summary and "shows only" not in summary
     fresh = lead_breaks(PLATE, rng.random((100, 2)) * (150, 120), seed=1)
     assert np.mean(zones(locator_for(tmp_path / "model").locate(fresh), "best_zone") == fresh.zone) > 0.7
+
+
+def test_an_interval_holds_its_share_however_many_hits_there_are():
+    assert share_text(29875, 30000) == "29875 of 30000 (99.6%; 95% interval 99% to 100%)"
+    assert share_text(0, 7) == "0 of 7 (0.0%; 95% interval 0% to 36%)"
+
+
+@pytest.mark.parametrize(
+    "arguments", ["check gone.toml", "fit --hits gone", "study --hits gone -o out", "classify a --hits gone"]
+)
+def test_a_missing_file_is_named_before_pytorch_is_imported(arguments, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(commands, "_start_torch", pytest.fail)
+    assert train(arguments.split()) == 1 and "gone" in capsys.readouterr().err
+
+
+def test_reading_the_files_needs_no_pytorch():
+    code = "import sys, zone_training.commands; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def with_nan(hits):

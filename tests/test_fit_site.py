@@ -19,6 +19,7 @@ from zone_training.calibration.dimensions import Labels, fit_dimensions
 from zone_training.cli import main as train
 from zone_training.layout import LayoutStudy
 from zone_training.waves import library
+from zone_training.waves.job import Job
 from zone_training.waves.mesh import Probes
 from zone_training.waves.specimen import Specimen
 
@@ -120,7 +121,7 @@ def test_the_inversion_finds_a_mass_that_the_drawing_omits(cache, monkeypatch):
     loaded = Specimen.as_drawn(
         small_site("[[masses]]\nposition_mm = [100, 80]\ndiameter_mm = 14\nmass_g = 1.5\n")
     )
-    job = library.Job(loaded, Probes.normal_forces(GRID), 1 / 2.6 / 2, 470)  # sampled every 2 µs
+    job = Job(loaded, Probes.normal_forces(GRID), 1 / 2.6 / 2, 470)  # sampled every 2 µs
     traces = library.solve([job], "Solving")[0].responses.astype(float).sum(axis=0)
     traces = np.fft.irfft(np.fft.rfft(traces), 2 * traces.shape[-1])[..., 48 : 48 + 384]
     inversion = Inversion(DRAWN, comparison_for(traces), GRID, len(GRID))
@@ -164,10 +165,40 @@ def test_a_sensor_on_a_symmetry_axis_stops_the_fit_and_check_finds_a_better_plac
     status, report, _ = run("check", "site.toml", site=on_axis)
     assert status == 1 and (tmp_path / "layout.png").exists()
     better = report.partition("Better: sensor 1 at ")[2].partition(" mm")[0]
-    assert LayoutStudy(small_site()).judge((tuple(map(float, better.strip("[]").split(","))),)).score > 0.95
+    assert LayoutStudy(small_site()).judge(tuple(map(float, better.strip("[]").split(",")))).score > 0.95
+
+
+def test_a_band_so_low_that_a_record_holds_few_cycles_is_checked_and_matched():
+    low = replace(DRAWN.site.acquisition, band_hz=(10e3, 30e3))
+    coupon = replace(small_site(size_mm=[50, 40], thickness_mm=5), acquisition=low)
+    assert 0 < LayoutStudy(coupon).judge().score <= 1
+    comparison = Comparison(lead_breaks(DRAWN, GRID).waveforms.astype(float), 1.0, (0.025, 0.16), 60)
+    assert 0 < Inversion(DRAWN, comparison, GRID, len(GRID)).descend(0.1, 1, lambda: None) <= 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("[150, 120]", "[40_000, 30_000]", "17,321 times as wide as it is thick, and a check's limit is"),
+        (
+            "[zones]\ngrid = [2, 2]",
+            '[[zones.polygons]]\nname = "in metres"\npoints_mm = [[0, 0], [0.15, 0], [0, 0.12]]',
+            "zones cover almost none of the free plate",
+        ),
+    ],
+)
+def test_a_site_that_cannot_be_checked_is_refused(run, old, new, message):
+    status, report, complaint = run("check", "site.toml", site=SMALL_SITE.replace(old, new))
+    assert (status, report) == (1, "") and message in complaint
+
+
+def test_a_second_sensor_tells_apart_what_one_on_an_axis_cannot():
+    site = small_site("[[sensors]]\nposition_mm = [75, 20]\n")
+    assert LayoutStudy(site).judge().fault() is None
+    assert "cannot tell" in LayoutStudy(replace(site, sensors=site.sensors[1:] * 2)).judge((75, 95)).fault()
 
 
 def test_a_symmetry_axis_does_no_harm_to_zones_that_it_does_not_mirror():
     site = small_site()
     bands = replace(site, zones=replace(site.zones, grid=(1, 3)))
-    assert LayoutStudy(bands).judge(((75, 20),)).fault() is None
+    assert LayoutStudy(bands).judge((75, 20)).fault() is None

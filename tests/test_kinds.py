@@ -15,10 +15,11 @@ from export.replay import replay
 from export.verify import compare
 from firmware_bridge.hits import Acquisition, Hits
 from tests.sources import Bench, at_points, column, unplaced
+from zone_training.gathering import as_recorded
 from zone_training.kinds.features import window_features
 from zone_training.kinds.listener import WINDOWS, Listener
 from zone_training.options import KIND_METHODS
-from zone_training.recordings import as_recorded, by_kind
+from zone_training.recordings import by_kind
 
 NOISE, STATES = ["electrical", "rubbing"], ["Spatter", "steady", "burn-through"]
 
@@ -141,3 +142,17 @@ def test_a_windows_features_do_not_depend_on_later_samples():
     first, second = window_features(volts, WINDOWS)
     assert np.isfinite(first).all()
     assert np.isclose(first, second).all(axis=1).tolist() == [True] * 4 + [False] * 4
+
+
+def test_a_noise_kind_is_found_as_its_file_spells_it():
+    hits = unplaced(["Stoß", "Riss"], 2)
+    recorded = as_recorded({"hits.npz": hits}, Window(1e6, 384), ["Stoß"])
+    assert np.array_equal(recorded.is_noise, hits.kind == "Stoß")
+
+
+def test_a_file_of_several_batches_is_classified_whole_and_in_order(bench):
+    asked = unplaced(STATES, 700, seed=1)
+    taught = bench.saved("taught", unplaced(STATES, 10))
+    lines = bench.run("classify", bench.saved("asked", asked), "--hits", taught)[1].splitlines()
+    assert [json.loads(line)["hit"] for line in lines] == list(range(1, 2101))
+    assert np.mean([json.loads(line)["kind"] for line in lines] == np.char.lower(asked.kind)) > 0.98

@@ -6,6 +6,7 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 
+from edge.geometry import contains
 from edge.schema import build
 from edge.site import Site, load_site
 from firmware_bridge.errors import UserError
@@ -44,6 +45,15 @@ def test_every_point_of_any_grid_lies_in_the_zone_that_arithmetic_gives(read):
         shares = rng.random((200, 2))
         expected = (shares[:, 1] * rows).astype(int) * columns + (shares[:, 0] * columns).astype(int)
         assert np.array_equal(site.zone_index(shares * (150, 120)), expected)
+
+
+def test_a_grid_gives_each_border_to_the_same_zone_as_its_outlines_do(read):
+    site = read(SMALL_SITE.replace("[2, 2]", "[7, 11]"))
+    outlines = list(site.zone_outlines_mm.values())
+    corners = np.array([outline[0] for outline in outlines])
+    for points in (corners, corners - 1e-9):
+        expected = sum(number * contains(outline, points) for number, outline in enumerate(outlines, 1)) - 1
+        assert np.array_equal(site.zone_index(points), expected)
 
 
 def test_polygon_zones_may_leave_part_of_the_plate_out(read):

@@ -7,10 +7,11 @@ import pytest
 import torch
 from scipy import optimize
 
-from edge.site import Edges
+from edge.plate import Edges
 from firmware_bridge.errors import UserError
 from tests.plates import small_site
 from zone_training.waves import library
+from zone_training.waves.job import Job
 from zone_training.waves.mesh import NODE_COLUMN, NODE_ROW, Mesh, Probes
 from zone_training.waves.mirrors import lamb_wavenumbers, mirror_spectra
 from zone_training.waves.section import HALVES
@@ -203,7 +204,7 @@ def test_each_part_casts_a_shadow(name):
 
 def test_a_solve_states_its_cost_and_is_then_cached(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("AEZONE_CACHE", str(tmp_path))
-    job = library.Job(Specimen.as_drawn(small_site()), normal((90, 70)), HIGHEST_MHZ, 150)
+    job = Job(Specimen.as_drawn(small_site()), normal((90, 70)), HIGHEST_MHZ, 150)
     (first,) = library.solve([job], "Solving")
     assert "min and" in capsys.readouterr().err
     (again,) = library.solve([replace(job)], "Solving")
@@ -219,4 +220,4 @@ def test_a_solve_states_its_cost_and_is_then_cached(tmp_path, monkeypatch, capsy
 def test_a_plate_that_cannot_fit_in_memory_is_refused_at_once():
     specimen = Specimen.as_drawn(small_site(size_mm=[40_000, 30_000]))
     with pytest.raises(UserError, match=r"needs \d+ GB.*continuing"):
-        library.solve([library.Job(specimen, normal((90, 70)), 0.5, 600)], "Solving")
+        library.solve([Job(specimen, normal((90, 70)), 0.5, 600)], "Solving")

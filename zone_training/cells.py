@@ -25,7 +25,7 @@ class Cells:
         )
         self._counts, self._pitch_mm = squares.astype(int) + 1, size_mm / squares
         probes = geometry.grid_points(site.plate.size_mm, *(8 * squares.astype(int)))
-        probes = np.vstack([probes, [np.mean(outline, axis=0) for outline in site.zone_outlines_mm.values()]])
+        probes = np.vstack([probes, site.zone_middles_mm])
         points, _ = geometry.bilinear(probes / self._pitch_mm, self._counts)
         used = np.zeros((len(site.zone_outlines_mm) + 1, self._counts.prod()), bool)  # the last row: no zone
         used[site.zone_index(probes)[:, None], points] = True

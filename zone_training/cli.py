@@ -12,12 +12,13 @@ from zone_training.options import (
     ARCHITECTURES,
     KIND_METHODS,
     TRANSFERS,
+    CheckOptions,
     ClassifyOptions,
     FitOptions,
     StudyOptions,
 )
 
-_OPTIONS = {"fit": FitOptions, "study": StudyOptions, "classify": ClassifyOptions, "check": dict}
+_OPTIONS = {"fit": FitOptions, "study": StudyOptions, "classify": ClassifyOptions, "check": CheckOptions}
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -31,18 +32,7 @@ def _run(command: str, arguments: dict) -> None:
         require(find_spec(package), f'training needs {package}; in a clone, run pip install ".[train]"')
     from zone_training import commands
 
-    if isinstance(options, FitOptions):
-        commands.fit(options)
-    elif isinstance(options, StudyOptions):
-        from zone_training.study.command import study
-
-        study(options)
-    elif isinstance(options, ClassifyOptions):
-        from zone_training.kinds.command import classify
-
-        classify(options)
-    else:
-        commands.check(arguments["site"], arguments["output"])
+    getattr(commands, command)(options)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -14,10 +14,11 @@ from zone_training import trainer, windows
 from zone_training.augment import Rng
 from zone_training.fit_site import SiteFit
 from zone_training.networks.design import Design
-from zone_training.recordings import Recordings, as_hits
+from zone_training.recordings import as_hits
 from zone_training.site_jobs import job_as_drawn
-from zone_training.synthesis import Drawn, Hearing, Synthesizer
-from zone_training.waves.library import joined, solve
+from zone_training.synthesis import Drawn, Synthesizer
+from zone_training.traces import Hearing
+from zone_training.waves.library import solve
 from zone_training.waves.mesh import Probes
 from zone_training.waves.sources import CRACK, KINDS, LEAD_BREAK, buried_cracks
 
@@ -32,24 +33,12 @@ def main() -> None:
     site = load_site(DATA / "site.toml")
     window, acquisition = windows.window_for_site(site, {}, (1,)), windows.calibration_settings({}, site)
     breaks, field = _hits_as_built(site, window, np.random.default_rng(1))
-    count, kinds = len(breaks.kind), np.array(KINDS)
-    calibration = Recordings(
-        breaks.volts,
-        site.zone_index(breaks.xy_mm),
-        breaks.xy_mm,
-        np.full(count, ""),
-        kinds[breaks.kind],
-        np.zeros(count, bool),
-    )
-    model = (
-        SiteFit(site, window, acquisition, _EFFORT, seed=0, design=Design())
-        .with_simulation(calibration)
-        .model
-    )
+    fit = SiteFit(site, window, acquisition, _EFFORT, seed=0, design=Design())
+    model = fit.with_simulation(breaks.on(site)).model
     print(*model.card.summary, sep="\n")
     save_model(DATA / "model", replace(model, hits=model.hits[:_QUANTIZING_HITS]))
     zones = np.array(model.card.zones)[site.zone_index(field.xy_mm)]
-    hits = as_hits(field.volts, zones, window, acquisition, kinds[field.kind])
+    hits = as_hits(field.volts, zones, window, acquisition, np.array(KINDS)[field.kind])
     save_hits(DATA / "hits.npz", replace(hits, xy_mm=field.xy_mm))
 
 
@@ -60,7 +49,7 @@ def _hits_as_built(site: Site, window: Window, rng: Rng) -> tuple[Drawn, Drawn]:
     built = replace(job.specimen, thickness_mm=1.06 * site.plate.thickness_mm, sensors_mm=((x + 2, y - 3),))
     grid = Probes.normal_forces(geometry.grid_points(site.plate.size_mm, 9, 6))
     crack = buried_cracks(np.linspace(*_CRACK_MM, _CRACK_HITS), built.poisson_ratio, rng)
-    job = replace(job, specimen=built, probes=joined(job.probes, grid, crack))
+    job = replace(job, specimen=built, probes=job.probes + grid + crack)
     (library,) = solve([job], "Simulating the hits")
     knots_mhz = np.linspace(0.005, job.highest_mhz, 30)
     response = -3 * np.log(1 + 0.04 / (1j * knots_mhz)) - 2 * np.log(1 + 1j * knots_mhz / 0.25)

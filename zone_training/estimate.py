@@ -75,7 +75,9 @@ def share_text(right: int, total: int) -> str:
     share, spread = right / total, 1.96**2 / total
     half = math.sqrt(spread * share * (1 - share) + spread**2 / 4)
     low, high = ((share + spread / 2 + sign * half) / (1 + spread) for sign in (-1, 1))
-    return f"{right} of {total} ({share:.1%}; 95% interval {max(low, 0):.0%} to {high:.0%})"
+    # Rounded outward, or thousands of hits would give an interval that misses the share itself.
+    interval = f"{max(math.floor(100 * low), 0)}% to {min(math.ceil(100 * high), 100)}%"
+    return f"{right} of {total} ({share:.1%}; 95% interval {interval})"
 
 
 def fit_temperature(logits: np.ndarray, wanted: np.ndarray) -> float:

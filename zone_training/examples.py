@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from edge.model_card import Kind
-from edge.preprocess import Preprocessing, network_input
+from edge.preprocess import Preprocessing
 from zone_training import augment
 from zone_training.augment import Rng
 from zone_training.recordings import NO_ZONE, Recordings
 from zone_training.synthesis import Drawn, Synthesizer
-from zone_training.trainer import Examples
+from zone_training.trainer import Examples, hit_inputs
 from zone_training.waves.sources import KINDS
 
 MIN_CONFIDENCE = 0.8
@@ -30,12 +30,11 @@ def kinds_to_learn(recordings: Recordings | None, simulated: tuple[str, ...] = (
     return kinds if len(kinds) > 1 else ()
 
 
-def sample_rows(recordings: Recordings, count: int, rng: Rng) -> np.ndarray:
-    """Each zone's hits of each kind equally often, however many there are."""
-    kind = np.unique(recordings.kind, return_inverse=True)[1]
-    classes = recordings.zone_index * (kind.max() + 1) + kind
-    _, member, sizes = np.unique(classes, return_inverse=True, return_counts=True)
-    return rng.choice(len(recordings), count, p=1 / sizes[member] / len(sizes))
+def kinds_summary(kinds: tuple[Kind, ...]) -> str:
+    names = (
+        kind.name + " (noise)" * kind.is_noise + " (simulated only)" * kind.simulated_only for kind in kinds
+    )
+    return f"It names these kinds: {', '.join(names)}."
 
 
 class Lessons:
@@ -46,10 +45,10 @@ class Lessons:
         self._any_damage = damage / max(damage.sum(), 1)
 
     def inputs(self, volts: np.ndarray) -> np.ndarray:
-        return network_input(volts, self.settings)
+        return hit_inputs(volts, self.settings)
 
     def recorded(self, recordings: Recordings, count: int, rng: Rng) -> Examples:
-        chosen = recordings[sample_rows(recordings, count, rng)]
+        chosen = recordings[recordings.sample_rows(count, rng)]
         volts = augment.augmented(chosen.volts, rng)
         return self._examples(volts, chosen.zone_index, chosen.xy_mm, chosen.kind)
 
@@ -74,7 +73,7 @@ class Lessons:
         if not recordings:
             return _joined([*lot, self._drawn(synthesizer.draw(_RECORDED, rng))])
         # Measured noise has no simulation to lean on, so it gets half of the measured share.
-        parts = [part for part in (recordings[recordings.is_noise], recordings[~recordings.is_noise]) if part]
+        parts = recordings.noise_and_damage
         return _joined([*lot, *(self.recorded(part, _RECORDED // len(parts), rng) for part in parts)])
 
     def _strangers(self, like: np.ndarray, rng: Rng) -> Examples:

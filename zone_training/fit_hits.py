@@ -11,7 +11,7 @@ from edge.preprocess import Preprocessing
 from export.model_folder import FloatModel
 from firmware_bridge.hits import Acquisition
 from zone_training import augment, estimate, trainer
-from zone_training.examples import MIN_CONFIDENCE, sample_rows
+from zone_training.examples import MIN_CONFIDENCE
 from zone_training.kinds.network import fit_kinds
 from zone_training.learners import Augmenting, Freezing, Learner, Matching
 from zone_training.matched import MatchedNetwork
@@ -143,18 +143,18 @@ class HitsFit:
                 network = learner.learn(self._recordings[~held], bar.update)
                 score = network.matches if isinstance(network, MatchedNetwork) else network
                 held_out = self._recordings[held]
-                scores = trainer.scores(score, learner.lessons.inputs(held_out.volts))
+                scores = trainer.hit_scores(score, held_out.volts, learner.lessons.settings)
                 found = scores[:, : len(self._zones)].argmax(axis=1)
                 right[held] = np.where(held_out.zone_index == NO_ZONE, np.nan, found == held_out.zone_index)
                 copies = self._with_copies(held_out, _JUDGED_COPIES // len(masks))
-                all_scores.append(trainer.scores(score, learner.lessons.inputs(copies.volts)))
+                all_scores.append(trainer.hit_scores(score, copies.volts, learner.lessons.settings))
                 all_zones.append(copies.zone_index)
         return _Trial(learner, np.concatenate(all_scores), np.concatenate(all_zones), right)
 
     def _with_copies(self, recordings: Recordings, copies: int) -> Recordings:
         """Up to `copies` of the hits as recorded, and as many augmented ones: later hits will differ more."""
         rows = np.concatenate(
-            [self._rng.permutation(len(recordings))[:copies], sample_rows(recordings, copies, self._rng)]
+            [self._rng.permutation(len(recordings))[:copies], recordings.sample_rows(copies, self._rng)]
         )
         chosen = recordings[rows]
         chosen.volts[-copies:] = augment.augmented(chosen.volts[-copies:], self._rng)

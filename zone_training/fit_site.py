@@ -15,13 +15,14 @@ from zone_training.cache import cache_path, cached
 from zone_training.calibration.plate_fit import PlateFit, fit_plate
 from zone_training.examples import kinds_to_learn
 from zone_training.networks.design import Design
-from zone_training.recordings import Recordings
+from zone_training.recordings import Recordings, joined
 from zone_training.site_jobs import job_as_drawn, jobs_near_drawing
 from zone_training.site_learner import SiteLearner
 from zone_training.site_result import SiteResult, conclude, hold_out
 from zone_training.synthesis import Synthesizer
 from zone_training.trainer import Plan
-from zone_training.waves.library import affordable_cost, solve
+from zone_training.waves.job import affordable_cost
+from zone_training.waves.library import solve
 from zone_training.waves.sources import KINDS
 
 _PRETRAINING = Plan(12_000, 256, 1e-2, 0.03, half_precision=True, replay=True)
@@ -132,14 +133,8 @@ class SiteFit:
         return {name: torch.from_numpy(value) for name, value in cached(path, weights).items()}
 
     def _fresh_hits(self, plates: list[Synthesizer], rng: Rng) -> Recordings:
-        draws = [plates[number % len(plates)].draw(64, rng) for number in range(_CHECKED_DRAWS)]
-        volts, xy_mm = (
-            np.concatenate([each.volts for each in draws]),
-            np.concatenate([each.xy_mm for each in draws]),
-        )
-        kind = np.array(KINDS)[np.concatenate([each.kind for each in draws])]
-        group = np.full(len(volts), "")
-        return Recordings(volts, self.site.zone_index(xy_mm), xy_mm, group, kind, np.zeros(len(volts), bool))
+        turns = (plates[number % len(plates)] for number in range(_CHECKED_DRAWS))
+        return joined([plate.draw(64, rng).on(self.site) for plate in turns])
 
 
 def _placed(recordings: Recordings, fit: PlateFit) -> Recordings:

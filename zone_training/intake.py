@@ -1,18 +1,17 @@
 """The files named on the command line, read and brought to one window."""
 
 from dataclasses import dataclass, replace
-
-import numpy as np
+from functools import cached_property
 
 from edge.conversion import Window
 from edge.schema import require
 from edge.site import Site, load_site
 from firmware_bridge.hit_file import load_hits
 from firmware_bridge.hits import Acquisition
-from zone_training import simulated, windows
-from zone_training.augment import Rng
+from zone_training import windows
+from zone_training.gathering import HitFiles, choose_channels, gather
 from zone_training.options import NetworkOptions
-from zone_training.recordings import NO_ZONE, HitFiles, Recordings, choose_channels, gather
+from zone_training.recordings import Recordings
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,19 +22,9 @@ class Intake:
     window: Window
     acquisition: Acquisition
 
+    @cached_property
     def own_hits(self) -> tuple[Recordings, tuple[str, ...]]:
         return gather(self.own, self.window, self.site, [])
-
-    def to_transfer_from(self, measured: Recordings, rng: Rng) -> Recordings:
-        """The hits that the published recipe pre-trains on. Their zones need not be the measured hits'."""
-        if self.own:
-            own, zones = self.own_hits()
-            require(zones, "no hit of --pretrain has a zone label; add them")
-            return own[own.zone_index != NO_ZONE]
-        if self.site:
-            kinds = set(np.unique(measured.kind[~measured.is_noise]).tolist())
-            return simulated.from_drawing(self.site, self.window, kinds, simulated.PUBLISHED_COUNT, rng)
-        return simulated.from_stand_in(self.window, simulated.PUBLISHED_COUNT, rng)
 
 
 def take_in(options: NetworkOptions) -> Intake:

@@ -5,7 +5,8 @@ will be confused by any method, however it is trained.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,17 +15,27 @@ from scipy import fft
 
 from edge import geometry
 from edge.geometry import Point
+from edge.plate import Edges
+from edge.schema import require
 from edge.site import Site
+from zone_training.waves.job import WORKERS
 from zone_training.waves.mesh import Mesh, Probes
-from zone_training.waves.solver import PULSE_HALF_SAMPLES, SAMPLES_PER_CYCLE, Solver, pulse
+from zone_training.waves.solver import (
+    PULSE_HALF_SAMPLES,
+    SAMPLES_PER_CYCLE,
+    Solver,
+    cores,
+    pulse,
+    run_samples,
+)
 from zone_training.waves.sources import scatter_points
 from zone_training.waves.specimen import Specimen
 from zone_training.waves.structure import Structure
 
-SEARCH_TRIALS = 26
-_ELEMENTS = 650
+SEARCH_TRIALS = 25
+_ELEMENTS, _LOWERING = 650, 0.93
 _POINTS = 9000
-_SOURCES = 1500
+_SOURCES, _BLOCK_SOURCES = 1500, 64
 # How sharply a better match wins. It stands for noise, and for all that the drawing leaves out.
 _SHARPNESS = 50.0
 _WORST_MIX_UP = 0.25  # between two zones, of their hits
@@ -69,57 +80,68 @@ class LayoutStudy:
         self._site, self._specimen = site, Specimen.as_drawn(site)
         self._highest_mhz = site.acquisition.band_hz[1] / 1e6
         # Continuing edges add a border to the mesh, which should not cost the plate its detail.
-        bare = replace(
-            self._specimen, site=replace(site, plate=replace(site.plate, edges=type(site.plate.edges)()))
-        )
-        while Mesh(bare, "antisymmetric", self._highest_mhz).elements > _ELEMENTS:
-            self._highest_mhz *= 0.93
+        bare = replace(self._specimen, site=replace(site, plate=replace(site.plate, edges=Edges())))
+        while (excess := Mesh(bare, "antisymmetric", self._highest_mhz).elements / _ELEMENTS) > 1:
+            # Elements go with at most the frequency's square, so these steps cannot pass the first that fits.
+            self._highest_mhz *= _LOWERING ** max(1, int(math.log(excess, _LOWERING**-3)))
         self._mesh = Mesh(self._specimen, "antisymmetric", self._highest_mhz, mindlin=True)
         self._sample_us = 1 / (SAMPLES_PER_CYCLE * self._highest_mhz)
         self._solver = Solver(Structure(self._mesh), self._sample_us)
         rng = np.random.default_rng(0)
         sources = scatter_points(site, 4 * _SOURCES, rng)
         sources = rng.permutation(sources[site.zone_index(sources) >= 0])[:_SOURCES]
+        require(len(sources), "the site's zones cover almost none of the free plate; draw them larger, in mm")
         self._xy_mm = np.vstack([sources, scatter_points(site, _POINTS, rng)])
         self._sources = len(sources)
         self._reader = self._solver.reader(self._mesh.probe_matrix(Probes.normal_forces(self._xy_mm)))
-        self._patterns: dict[Point, torch.Tensor] = {}
-
-    def judge(self, sensors_mm: tuple[Point, ...]) -> Verdict:
-        self._patterns = {
-            at: self._patterns[at] if at in self._patterns else self._pattern(at) for at in sensors_mm
-        }
-        likeness = sum(
-            (each[: self._sources] @ each[self._sources :].conj().T).abs() for each in self._patterns.values()
+        self._zones = tuple(site.zone_outlines_mm)
+        self._member = (site.zone_index(self._xy_mm)[:, None] == np.arange(len(self._zones))).astype(
+            np.float32
         )
-        chance = torch.softmax(
-            _SHARPNESS * torch.as_tensor(likeness) / math.sqrt(len(self._patterns)), dim=1
-        ).numpy()
-        zones = tuple(self._site.zone_outlines_mm)
-        member = (self._site.zone_index(self._xy_mm)[:, None] == np.arange(len(zones))).astype(np.float32)
-        truth, found = member[: self._sources], chance @ member[self._sources :]
-        confusion = truth.T @ found / np.maximum(truth.sum(axis=0), 1)[:, None]
-        return Verdict(self._xy_mm[: self._sources], 1 - (truth * found).sum(axis=1), confusion, zones)
+        # sources × points: how alike they sound to all sensors but the last, which is the one that moves.
+        self._likeness = torch.zeros(self._sources, len(self._xy_mm) - self._sources)
+        for sensor_mm in self._specimen.sensors_mm[:-1]:
+            for rows, likeness in self._likeness_at(sensor_mm):
+                self._likeness[rows] += likeness
 
-    def best_position(self, sensor: int, advance: Callable[[], object]) -> tuple[Point, Verdict]:
-        """Where one sensor does best while the others stay."""
+    def judge(self, last_sensor_mm: Point | None = None) -> Verdict:
+        """The drawn layout, or that with its last sensor elsewhere."""
+        sensors_mm = self._specimen.sensors_mm
+        truth, member = self._member[: self._sources], torch.from_numpy(self._member[self._sources :])
+        found, sharpness = np.empty_like(truth), _SHARPNESS / math.sqrt(len(sensors_mm))
+        for rows, likeness in self._likeness_at(last_sensor_mm or sensors_mm[-1]):
+            found[rows] = (likeness.add_(self._likeness[rows]).mul_(sharpness).softmax(1) @ member).numpy()
+        confusion = truth.T @ found / np.maximum(truth.sum(axis=0), 1)[:, None]
+        return Verdict(self._xy_mm[: self._sources], 1 - (truth * found).sum(axis=1), confusion, self._zones)
+
+    def best_position(self, drawn: Verdict, advance: Callable[[], object]) -> tuple[Point, Verdict]:
+        """Where the last sensor does best while the others stay."""
         size_mm = np.array(self._site.plate.size_mm)
         clearance_mm = _EDGE_CLEARANCE * size_mm.min()
         # An additive sequence spreads trials evenly without landing on the plate's axes.
-        spread = (0.1 + np.arange(4 * SEARCH_TRIALS)[:, None] * np.array([0.754878, 0.569840])) % 1
+        spread = (0.1 + np.arange(4 * SEARCH_TRIALS + 4)[:, None] * np.array([0.754878, 0.569840])) % 1
         trials = np.rint(clearance_mm + (1 - np.cos(np.pi * spread)) / 2 * (size_mm - 2 * clearance_mm))
         free = self._site.on_plate(trials)
         for part in self._site.fittings:
             free &= ~geometry.contains(part.outline_mm, trials)
-        results = []
-        for position in [
-            self._specimen.sensors_mm[sensor],
-            *map(tuple, trials[free][: SEARCH_TRIALS - 1].tolist()),
-        ]:
-            sensors = self._specimen.sensors_mm
-            results.append((position, self.judge((*sensors[:sensor], position, *sensors[sensor + 1 :]))))
-            advance()
+        results = [(self._specimen.sensors_mm[-1], drawn)]
+        positions = list(map(tuple, trials[free][:SEARCH_TRIALS].tolist()))
+        with ThreadPoolExecutor(min(WORKERS, cores())) as pool:
+            for result in zip(positions, pool.map(self.judge, positions), strict=True):
+                results.append(result)
+                advance()
         return max(results, key=lambda result: result[1].score)
+
+    def _likeness_at(self, sensor_mm: Point) -> Iterator[tuple[slice, torch.Tensor]]:
+        """Some sources × all points at a time, few enough to stay in the CPU's cache."""
+        sources, points = self._pattern(sensor_mm).tensor_split([self._sources])
+        # In real numbers, since PyTorch is slow to take a complex number's size.
+        alike, turned = (torch.view_as_real(each).flatten(1) for each in (sources, 1j * sources))
+        across = torch.view_as_real(points).flatten(1).T.contiguous()
+        for start in range(0, self._sources, _BLOCK_SOURCES):
+            rows = slice(start, start + _BLOCK_SOURCES)
+            real, imaginary = alike[rows] @ across, turned[rows] @ across
+            yield rows, real.square_().addcmul_(imaginary, imaginary).sqrt_()
 
     def _pattern(self, sensor_mm: Point) -> torch.Tensor:
         """points × frequencies: each point's flattened spectrum, timed from its first arrival."""
@@ -130,7 +152,7 @@ class LayoutStudy:
         record_us = 1e6 * (settings.samples - settings.pretrigger) / settings.sample_rate_hz
         # A record holds the same echoes at any frequency; these long waves only take longer to bring them.
         heard_mm = min(record_us * self._specimen.shear_speed_mm_us * 0.9, 2.5 * diagonal_mm)
-        samples = math.ceil((diagonal_mm + heard_mm) * slowness_us_mm / self._sample_us) + PULSE_HALF_SAMPLES
+        samples = run_samples((diagonal_mm + heard_mm) * slowness_us_mm, self._sample_us)
         load = self._mesh.probe_matrix(Probes.normal_forces(np.array([sensor_mm])))
         records = (
             torch.stack(
@@ -146,6 +168,5 @@ class LayoutStudy:
         band = (frequency_mhz > 0.25 * self._highest_mhz) & (frequency_mhz < self._highest_mhz)
         spectra = fft.rfft(records)[:, band] * np.exp(2j * np.pi * frequency_mhz[band] * first_us)
         spectra /= np.sqrt(np.mean(np.abs(spectra) ** 2, axis=0))
-        return torch.tensor(
-            spectra / (np.linalg.norm(spectra, axis=1, keepdims=True) + 1e-30), dtype=torch.complex64
-        )
+        spectra /= np.linalg.norm(spectra, axis=1, keepdims=True) + 1e-30
+        return torch.from_numpy(np.ascontiguousarray(spectra, np.complex64))

@@ -16,10 +16,8 @@ from zone_training.networks import published
 from zone_training.networks.base import Network
 from zone_training.networks.design import Design
 from zone_training.recordings import NO_ZONE, Recordings, joined
-from zone_training.strided import StridedNetwork
 
 Advance = Callable[[float], object]  # takes the share of the work that was just done
-ZoneNetwork = MatchedNetwork | StridedNetwork | Network
 
 _TUNING_STEPS = 40
 _TUNING_WORK = 6e6  # filter values times hits, in a step
@@ -37,7 +35,7 @@ class Learner:
             Preprocessing(window, design.normalization), lambda zone_index, _: targets[zone_index]
         )
 
-    def learn(self, recordings: Recordings, advance: Advance) -> ZoneNetwork:
+    def learn(self, recordings: Recordings, advance: Advance) -> MatchedNetwork | Network:
         raise NotImplementedError
 
 
@@ -68,7 +66,7 @@ class Augmenting(Learner):
         self._teach(network, simulated, _PRETRAINING_STEPS, 6e-3, advance)
         self._start = network.state_dict()
 
-    def learn(self, recordings: Recordings, advance: Advance) -> StridedNetwork | Network:
+    def learn(self, recordings: Recordings, advance: Advance) -> Network:
         network = self.design.build(self._window, len(self._targets), self._rng)
         if self._start:
             network.load_state_dict(self._start)

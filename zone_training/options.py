@@ -16,6 +16,18 @@ MAX_FOLDS = 20
 
 
 @dataclass(frozen=True, kw_only=True)
+class CheckOptions:
+    site: Path
+    output: Path
+
+    def __post_init__(self) -> None:
+        require(
+            self.output.suffix.lower() in (".png", ".svg", ".pdf"),
+            f"-o {self.output}: the name must end in .png, .svg or .pdf",
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
 class Options:
     hits: list[Path] = field(default_factory=list)
     channels: list[int] = field(default_factory=list)
@@ -77,6 +89,7 @@ class StudyOptions(NetworkOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require(not self.output.is_file(), f"{self.output} is a file; choose a folder with -o")
         require(2 <= self.folds <= MAX_FOLDS, f"--folds must be 2 to {MAX_FOLDS}")
         for path in self.tests:
             require(

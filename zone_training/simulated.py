@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from edge.conversion import Window
-from edge.schema import build
+from edge.schema import build, require
 from edge.site import Site
 from zone_training.augment import Rng
+from zone_training.intake import Intake
 from zone_training.recordings import NO_ZONE, Recordings, joined
 from zone_training.site_jobs import job_as_drawn
 from zone_training.synthesis import Synthesizer
@@ -30,6 +31,18 @@ _STAND_IN = {
         "samples": 1280,  # the longest window, in cycles, that hits alone ever get
     },
 }
+
+
+def to_transfer_from(intake: Intake, measured: Recordings, rng: Rng) -> Recordings:
+    """The user's own where there are some. Their zones need not be the measured hits'."""
+    if intake.own:
+        own, zones = intake.own_hits
+        require(zones, "no hit of --pretrain has a zone label; add them")
+        return own[own.zone_index != NO_ZONE]
+    if intake.site:
+        kinds = set(np.unique(measured.kind[~measured.is_noise]).tolist())
+        return from_drawing(intake.site, intake.window, kinds, PUBLISHED_COUNT, rng)
+    return from_stand_in(intake.window, PUBLISHED_COUNT, rng)
 
 
 def from_drawing(site: Site, window: Window, kinds: set[str], count: int, rng: Rng) -> Recordings:
@@ -56,11 +69,10 @@ def _solved(site: Site, window: Window) -> library.Library:
     """Half of the sources lie at the zones' middles, as all did in the published study, and half anywhere."""
     rng = np.random.default_rng(0)  # not the user's seed, so that every seed shares the solve
     job = job_as_drawn(site, window, 0, rng)
-    middles = np.array([np.mean(outline, axis=0) for outline in site.zone_outlines_mm.values()])
-    near = rng.normal(np.resize(middles, (_POINTS // 2, 2)), _LANDING_MM)
+    near = rng.normal(np.resize(site.zone_middles_mm, (_POINTS // 2, 2)), _LANDING_MM)
     xy_mm = np.vstack([near[site.on_plate(near)], sources.scatter_points(site, _POINTS // 2, rng)])
-    probes = library.joined(
-        sources.surface_forces(xy_mm, rng), sources.buried_cracks(xy_mm, job.specimen.poisson_ratio, rng)
+    probes = sources.surface_forces(xy_mm, rng) + sources.buried_cracks(
+        xy_mm, job.specimen.poisson_ratio, rng
     )
     return library.solve([replace(job, probes=probes)], "Simulating")[0]
 
@@ -73,9 +85,6 @@ def _draw(
     )
     parts: list[Recordings] = []
     while sum(map(len, parts)) < count:
-        drawn = synthesizer.draw(_DRAW_HITS, rng)
-        zone_index, kind = site.zone_index(drawn.xy_mm), np.array(sources.KINDS)[drawn.kind]
-        blank = np.full(_DRAW_HITS, "")
-        part = Recordings(drawn.volts, zone_index, drawn.xy_mm, blank, kind, np.zeros(_DRAW_HITS, bool))
-        parts.append(part[(zone_index != NO_ZONE) & np.isin(kind, list(kinds))])
+        part = synthesizer.draw(_DRAW_HITS, rng).on(site)
+        parts.append(part[(part.zone_index != NO_ZONE) & np.isin(part.kind, list(kinds))])
     return joined(parts)[np.arange(count)]

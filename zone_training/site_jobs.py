@@ -8,7 +8,7 @@ import numpy as np
 from edge.conversion import Window
 from edge.site import Site
 from zone_training.augment import Rng
-from zone_training.waves.library import Job, joined
+from zone_training.waves.job import Job
 from zone_training.waves.solver import SAMPLES_PER_CYCLE
 from zone_training.waves.sources import buried_cracks, scatter_points, surface_forces
 from zone_training.waves.specimen import Specimen
@@ -27,7 +27,7 @@ def job_as_drawn(site: Site, window: Window, effort: float, rng: Rng) -> Job:
     points = max(1500, round(min(_SOURCE_POINTS * min(effort, 2), affordable)))
     surface = surface_forces(scatter_points(site, points, rng), rng)
     cracks = buried_cracks(scatter_points(site, points, rng), specimen.poisson_ratio, rng)
-    return Job(specimen, joined(surface, cracks), highest_mhz, duration_us)
+    return Job(specimen, surface + cracks, highest_mhz, duration_us)
 
 
 def jobs_near_drawing(site: Site, window: Window, effort: float, rng: Rng) -> list[Job]:

@@ -58,7 +58,7 @@ class SiteLearner:
             )
 
     def scores(self, volts: np.ndarray) -> np.ndarray:
-        return trainer.scores(self.network, self.lessons.inputs(volts))
+        return trainer.hit_scores(self.network, volts, self.lessons.settings)
 
     def in_zone(self, zone_index: np.ndarray) -> np.ndarray:
         """hits × (cells + 1): which scores stand for each hit's zone."""
@@ -69,7 +69,7 @@ class SiteLearner:
         in_zone = self.in_zone(recordings.zone_index)[:, :-1]
         cell = np.where(in_zone, self.scores(recordings.volts)[:, : in_zone.shape[1]], -np.inf).argmax(axis=1)
         # A cell on a border lies in both zones; a step towards the zone's middle settles which.
-        middles = np.array([np.mean(outline, axis=0) for outline in self.site.zone_outlines_mm.values()])
+        middles = self.site.zone_middles_mm
         found_mm = 0.95 * np.array(self.card.readout.cell_xy_mm)[cell] + 0.05 * middles[recordings.zone_index]
         unplaced = np.isnan(recordings.xy_mm) & ~recordings.is_noise[:, None]
         return replace(recordings, xy_mm=np.where(unplaced, found_mm, recordings.xy_mm))

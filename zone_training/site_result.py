@@ -13,6 +13,7 @@ from firmware_bridge.errors import UserError
 from zone_training import estimate, trainer
 from zone_training.augment import Rng
 from zone_training.calibration.plate_fit import MISMATCH_MEND
+from zone_training.examples import kinds_summary
 from zone_training.recordings import NO_ZONE, Recordings, as_hits
 from zone_training.site_learner import SiteLearner
 from zone_training.waves.sources import scatter_points
@@ -75,11 +76,7 @@ def conclude(
         _held_out_summary(learner.site, card, held, held_scores, accuracy),
     ]
     if kinds := card.readout.kinds:
-        names = (
-            kind.name + " (noise)" * kind.is_noise + " (simulated only)" * kind.simulated_only
-            for kind in kinds
-        )
-        summary.append(f"It names these kinds: {', '.join(names)}.")
+        summary.append(kinds_summary(kinds))
     # Every zone must be among the hits that export quantizes on.
     firsts = np.unique(simulated.zone_index, return_index=True)[1]
     exported = simulated[np.union1d(firsts, np.arange(len(simulated))[:_EXPORTED_HITS])]

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from edge.bands import ENVELOPE_BANK
 from edge.conversion import Window
 from zone_training.augment import Rng
+from zone_training.networks.base import Network, seeded
 
 _WIDTH, _LAST_WIDTH = 64, 80
 _HIDDEN = (160, 160)
@@ -16,15 +17,13 @@ _HEAD_STEPS = 4
 _FEWEST_HALVINGS = 3
 
 
-class StridedNetwork(nn.Module):
+class StridedNetwork(Network):
     """It takes the "envelopes" normalization."""
 
     def __init__(self, window: Window, scores: int, rng: Rng) -> None:
-        super().__init__()
         planes, steps = 2 * ENVELOPE_BANK.bands * len(window.channels), ENVELOPE_BANK.steps(window)
         halvings = max(_FEWEST_HALVINGS, (steps // (_HEAD_STEPS + 2)).bit_length())
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(int(rng.integers(1 << 62)))
+        with seeded(rng):
             trunk: list[nn.Module] = []
             for number in range(halvings):
                 width = _LAST_WIDTH if number == halvings - 1 else _WIDTH
@@ -37,25 +36,17 @@ class StridedNetwork(nn.Module):
             for width in _HIDDEN:
                 head += [nn.Linear(features, width, bias=False), nn.BatchNorm1d(width), nn.ReLU()]
                 features = width
-            self.trunk = nn.Sequential(*trunk).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-            self.head = nn.Sequential(*head, nn.Linear(features, scores))
+            super().__init__(nn.Sequential(*trunk), nn.Sequential(*head, nn.Linear(features, scores)))
+        self.trunk.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, inputs: Tensor) -> Tensor:
         # Two-dimensional and channels-last is the layout that PyTorch trains quickest on a CPU.
         return self.head(self.trunk(inputs[:, :, None].contiguous(memory_format=torch.channels_last)))
 
-    def start_from(self, weights: dict[str, Tensor]) -> None:
-        """Take a pre-trained network's weights. Scores that it lacked start out unlikely."""
-        *_, last_weight, last_bias = self.state_dict().values()
-        last_weight.zero_()
-        last_bias.fill_(-4)
-        for name, own in self.state_dict().items():
-            own[tuple(map(slice, weights[name].shape))] = weights[name]
-
     def deployable(self) -> nn.Module:
         """The same function in plain one-dimensional layers, with the batch norms folded in."""
         self.eval()
-        return nn.Sequential(*_folded(copy.deepcopy([*self.trunk, *self.head])))
+        return nn.Sequential(*_folded(copy.deepcopy([*self.trunk.children(), *self.head])))
 
 
 class _Residual(nn.Module):

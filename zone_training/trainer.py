@@ -11,11 +11,12 @@ import numpy as np
 import torch
 from torch import nn
 
+from edge.preprocess import Preprocessing, network_input
 from zone_training.augment import Rng
 from zone_training.waves.solver import best_device, cores
 
 Examples = tuple[np.ndarray, np.ndarray]  # network inputs, and a target probability for each score
-_SCORING_BATCH = 32
+_SCORING_BATCH, _PREPARED_HITS = 32, 128
 _REPLAY_LOTS = 12
 _KIND_WEIGHT = 0.4
 
@@ -63,6 +64,16 @@ def scores(network: Callable[[torch.Tensor], torch.Tensor], inputs: np.ndarray) 
     return torch.cat([network(batch) for batch in torch.from_numpy(inputs).split(_SCORING_BATCH)]).numpy()
 
 
+def hit_inputs(volts: np.ndarray, settings: Preprocessing) -> np.ndarray:
+    return np.concatenate(list(_prepared(volts, settings)))
+
+
+def hit_scores(
+    network: Callable[[torch.Tensor], torch.Tensor], volts: np.ndarray, settings: Preprocessing
+) -> np.ndarray:
+    return np.concatenate([scores(network, inputs) for inputs in _prepared(volts, settings)])
+
+
 def to_onnx(network: nn.Module, example: np.ndarray) -> bytes:
     output = io.BytesIO()
     with warnings.catch_warnings():
@@ -78,6 +89,12 @@ def to_onnx(network: nn.Module, example: np.ndarray) -> bytes:
             dynamo=False,
         )
     return output.getvalue()
+
+
+def _prepared(volts: np.ndarray, settings: Preprocessing) -> Iterator[np.ndarray]:
+    """A few hits at a time, since preprocessing takes many times a hit's own memory."""
+    for part in np.split(volts, range(_PREPARED_HITS, len(volts), _PREPARED_HITS)):
+        yield network_input(part, settings)
 
 
 def _loss(logits: torch.Tensor, targets: torch.Tensor, kinds: int) -> torch.Tensor:

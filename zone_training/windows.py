@@ -4,14 +4,15 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from scipy import fft, signal
+import scipy  # its parts load on first use, after a bad file has been refused
 
 from edge.conversion import Window
 from edge.noise import threshold_db
 from edge.schema import require
 from edge.site import Site
 from firmware_bridge.hits import Acquisition, Hits
-from zone_training.recordings import MAX_KINDS, NOISE_KINDS, HitFiles, kinds_of
+from zone_training.gathering import NOISE_KINDS, HitFiles, kinds_of
+from zone_training.recordings import MAX_KINDS
 from zone_training.waves.specimen import Specimen
 
 _MOST_CYCLES = 320  # of the highest frequency; the node's work per hit grows with it
@@ -92,7 +93,9 @@ def _shared_window(
         f"the records hold under {_FEWEST_SAMPLES} samples of each hit; record longer ones",
     )
     assumed_s = onsets_s[0] if assumed_s is None else assumed_s
-    return Window(rate_hz, fft.prev_fast_len(samples, real=True), (1,), pretrigger, highest_hz, assumed_s)
+    return Window(
+        rate_hz, scipy.fft.prev_fast_len(samples, real=True), (1,), pretrigger, highest_hz, assumed_s
+    )
 
 
 def _has_zones(hits: Hits) -> bool:
@@ -121,7 +124,7 @@ def _survey(hits: Hits, channels: tuple[int, ...]) -> tuple[float, float]:
         onset = int(np.median((np.abs(records) >= np.clip(floor, 0.03, 0.1)).argmax(axis=1)))
     records = records[:, max(0, onset - _FEWEST_SAMPLES) :][:, :_SURVEYED_SAMPLES]
     segment = min(records.shape[1], max(_FEWEST_SAMPLES, min(records.shape[1] // 8, 2048)))
-    frequency_hz, power = signal.welch(records, rate_hz, nperseg=segment)
+    frequency_hz, power = scipy.signal.welch(records, rate_hz, nperseg=segment)
     power = np.median(power, axis=0)
     # Where a hit is no louder than the flat noise at the top of the spectrum, it adds nothing.
     hiss = np.quantile(power, 0.25) if np.quantile(power, 0.25) < 0.01 * power.max() else 0

@@ -18,7 +18,7 @@ from zone_training.calibration.comparison import Comparison
 from zone_training.waves.mesh import Mesh, Probes
 from zone_training.waves.mirrors import face_average
 from zone_training.waves.section import Z
-from zone_training.waves.solver import PULSE_HALF_SAMPLES, SAMPLES_PER_CYCLE, Solver, pulse
+from zone_training.waves.solver import PULSE_HALF_SAMPLES, SAMPLES_PER_CYCLE, Solver, pulse, run_samples
 from zone_training.waves.specimen import Specimen
 from zone_training.waves.structure import Structure
 
@@ -111,7 +111,7 @@ class Inversion:
         """The match, and its gradient for each map."""
         mesh = self._mesh(replace(self.specimen, attachments=maps * self.units), highest_mhz)
         sample_us = 1 / (SAMPLES_PER_CYCLE * highest_mhz)
-        samples = math.ceil(self._comparison.duration_us / sample_us) + PULSE_HALF_SAMPLES
+        samples = run_samples(self._comparison.duration_us, sample_us)
         solver = Solver(Structure(mesh), sample_us)
         lift = slice(mesh.section.fields.index((Z, 0)), 16 * mesh.fields, mesh.fields)
         probes = mesh.probe_matrix(Probes.normal_forces((self.xy_mm + _NUDGES_MM[:, None]).reshape(-1, 2)))
@@ -126,15 +126,16 @@ class Inversion:
         omega = 2 * math.pi * torch.fft.rfftfreq(samples, sample_us, device=solver.device)
         # Mass acts on acceleration, damping on velocity and support on displacement.
         derivatives = torch.stack([(1j * omega) ** 2, 1j * omega, torch.ones_like(omega)]) * 2 / samples
-        kernels = torch.zeros(3, 16 * mesh.elements, device=solver.device)
+        kernels = torch.zeros(3, 16, mesh.elements, device=solver.device)
         backward = torch.empty_like(fields[0])
         for sensor, forward in enumerate(fields):
             for sample, now in enumerate(solver.run(probes[: len(self.xy_mm)], mismatch[:, sensor, ::-1])):
                 backward[-1 - sample] = now[lift]
-            spectra = [torch.fft.rfft(field.flatten(1), dim=0) for field in (forward, backward)]
-            kernels += (derivatives @ (spectra[0] * spectra[1].conj())).real
+            for node in range(16):  # all at once, the spectra would take four times the fields' memory
+                ahead, back = (torch.fft.rfft(field[:, node], dim=0) for field in (forward, backward))
+                kernels[:, node] += (derivatives @ (ahead * back.conj())).real
         area = solver.summed(mesh.node_area_mm2[:, None, None] * mesh.is_real() * np.ones((mesh.fields, 1)))
-        at_nodes = -(kernels * area[lift].flatten()).cpu().numpy() * self.specimen.thickness_mm
+        at_nodes = -(kernels * area[lift]).flatten(1).cpu().numpy() * self.specimen.thickness_mm
         gradient = at_nodes @ mesh.grid_matrix(maps.shape[1:])[: 16 * mesh.elements]
         return match, gradient.reshape(maps.shape) * self.units
 

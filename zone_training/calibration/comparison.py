@@ -10,7 +10,7 @@ import torch
 from scipy import fft
 from torch import Tensor, nn
 
-from zone_training.synthesis import LOSS_SHARES, blend
+from zone_training.traces import LOSS_SHARES, blend
 
 _RESPONSE_KNOTS = 33
 _DAMPING_UNIT_PER_US = 0.01

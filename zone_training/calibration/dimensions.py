@@ -156,9 +156,7 @@ def _candidate_grid(specimen: Specimen, comparison: Comparison) -> np.ndarray:
         (width_mm, height_mm), math.ceil(width_mm / pitch_mm), math.ceil(height_mm / pitch_mm)
     )
     # A zone narrower than the grid still needs a candidate.
-    return np.vstack(
-        [grid, [np.mean(outline, axis=0) for outline in specimen.site.zone_outlines_mm.values()]]
-    )
+    return np.vstack([grid, specimen.site.zone_middles_mm])
 
 
 def _spectra(specimen: Specimen, comparison: Comparison, xy_mm: Tensor, size: Dimensions | None) -> Tensor:

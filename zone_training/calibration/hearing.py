@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from zone_training.calibration.comparison import Comparison
-from zone_training.synthesis import Hearing, blend
+from zone_training.traces import Hearing, blend
 from zone_training.waves.library import Library
 from zone_training.waves.mirrors import face_average, lamb_wavenumbers
 from zone_training.waves.solver import PULSE_HALF_SAMPLES, pulse

@@ -17,8 +17,9 @@ from zone_training.calibration.comparison import Comparison
 from zone_training.calibration.hearing import fit_hearing
 from zone_training.progress import progress_bar
 from zone_training.recordings import Recordings
-from zone_training.synthesis import Hearing
-from zone_training.waves.library import Job, Library, joined, solve
+from zone_training.traces import Hearing
+from zone_training.waves.job import Job
+from zone_training.waves.library import Library, solve
 from zone_training.waves.mesh import Probes
 from zone_training.waves.specimen import Specimen
 
@@ -74,7 +75,7 @@ def fit_plate(plan: Job, recordings: Recordings, window: Window, effort: float, 
             for share, trials in stages:
                 inversion.descend(share, trials, partial(bar.update, 0.999 * share**2))
     specimen = inversion.specimen
-    probes = joined(plan.probes, Probes.normal_forces(inversion.xy_mm))
+    probes = plan.probes + Probes.normal_forces(inversion.xy_mm)
     (library,) = solve(
         [Job(specimen, probes, plan.highest_mhz, plan.duration_us)], "Simulating the fitted plate"
     )

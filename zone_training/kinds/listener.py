@@ -10,9 +10,8 @@ from sklearn.preprocessing import StandardScaler
 from torch import Tensor, nn
 
 from zone_training.augment import Rng
-from zone_training.examples import sample_rows
 from zone_training.kinds.features import window_features
-from zone_training.networks.design import seeded
+from zone_training.networks.base import seeded
 from zone_training.recordings import Recordings
 
 WINDOWS = 8
@@ -35,7 +34,7 @@ class Listener:
             layers = [nn.Linear(_states(heard[:1]).shape[-1], _WIDTH), nn.ReLU()]
             self._values = nn.Sequential(*layers, nn.Linear(_WIDTH, kinds + 1))
             optimizer = torch.optim.AdamW(self._values.parameters(), 3e-3, fused=True)
-            episodes = sample_rows(recordings, updates * _EPISODES, rng).reshape(updates, -1)
+            episodes = recordings.sample_rows(updates * _EPISODES, rng).reshape(updates, -1)
             for update, rows in enumerate(episodes):
                 states = _states(heard[rows] + _JITTER * torch.randn_like(heard[rows]))
                 optimizer.zero_grad()

@@ -84,6 +84,6 @@ def _network(
         replace(taught, volts=volts - volts.mean(axis=2, keepdims=True)), rng, lambda _: None
     )
     return Classifier(
-        lambda volts: trainer.scores(network, learner.inputs(volts[:, live])).argmax(axis=1),
+        lambda volts: trainer.hit_scores(network, volts[:, live], learner.settings).argmax(axis=1),
         (network, learner.settings),
     )

@@ -13,14 +13,13 @@ from edge.model_card import Kind
 from edge.preprocess import Preprocessing
 from zone_training import augment, estimate, trainer
 from zone_training.augment import Rng
-from zone_training.examples import Lessons, kinds_to_learn, sample_rows
+from zone_training.examples import Lessons, kinds_summary, kinds_to_learn
 from zone_training.kinds.unfamiliar import unfamiliar_hits
 from zone_training.learners import Advance
-from zone_training.networks.base import Network
-from zone_training.networks.design import Design, seeded
+from zone_training.networks.base import Network, seeded
+from zone_training.networks.design import Design
 from zone_training.progress import progress_bar
 from zone_training.recordings import Recordings, by_kind, joined
-from zone_training.strided import StridedNetwork
 
 UNNAMED_KIND = "other"
 _STEPS = 400
@@ -60,10 +59,7 @@ def fit_kinds(
     # Hits of no stated kind teach only that they are not noise.
     always = [*([simulated] if simulated else []), *([unnamed] if measured.is_noise.any() else [])]
     learner = KindLearner(design, window, kinds, effort)
-    names = (
-        kind.name + " (noise)" * kind.is_noise + " (simulated only)" * kind.simulated_only for kind in kinds
-    )
-    summary = [f"It names these kinds: {', '.join(names)}."]
+    summary = [kinds_summary(kinds)]
     folds = estimate.split_kinds(by_kind(named)[0], rng) if len(set(named.kind)) > 1 else None
     masks = folds.masks()[:_JUDGED_FOLDS] if folds else []
     with progress_bar("Learning kinds", len(masks) + 1) as bar:
@@ -91,7 +87,7 @@ class KindLearner(Lessons):
         plan = self._design.plan(_STEPS * self._effort, 6e-3, self._window)
         with seeded(rng):
             if self._design.arch == "matched":
-                network: StridedNetwork | Network = _on_phases(self._window, len(self.kinds))
+                network = _on_phases(self._window, len(self.kinds))
             else:
                 network = self._design.build(self._window, len(self.kinds), rng)
             trainer.train(
@@ -108,11 +104,11 @@ class KindLearner(Lessons):
         return network.deployable()
 
     def names(self, network: nn.Module, volts: np.ndarray) -> np.ndarray:
-        return self._kind_names[trainer.scores(network, self.inputs(volts)).argmax(axis=1)]
+        return self._kind_names[trainer.hit_scores(network, volts, self.settings).argmax(axis=1)]
 
     def _lot(self, recordings: Recordings, rng: Rng) -> trainer.Examples:
         """Most hits keep their spectrum, which is what sets kinds apart."""
-        chosen = recordings[sample_rows(recordings, _GENTLE + _RECOLOURED, rng)]
+        chosen = recordings[recordings.sample_rows(_GENTLE + _RECOLOURED, rng)]
         # Channels may differ in unit, and the noise that is added must not drown the smallest.
         chosen.volts[:] /= np.abs(chosen.volts).max(axis=2, keepdims=True) + np.float32(1e-30)
         gentle = chosen.volts[:_GENTLE] * np.sign(augment.uniform(rng, -1, 1, _GENTLE, 1, 1))

@@ -1,13 +1,22 @@
-"""What every published network has in common: a trunk that keeps time, and a head that ends in scores."""
+"""What the networks have in common: a trunk that keeps time, and a head that ends in scores."""
 
-from typing import cast
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
 
-from zone_training.strided import StridedNetwork
+from zone_training.augment import Rng
 
 DROPOUT = 0.2
+
+
+@contextmanager
+def seeded(rng: Rng) -> Iterator[None]:
+    """PyTorch draws first weights and dropout from a global generator."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(int(rng.integers(1 << 62)))
+        yield
 
 
 class Network(nn.Module):
@@ -20,7 +29,12 @@ class Network(nn.Module):
         return self.head(self.trunk(inputs))
 
     def start_from(self, weights: dict[str, Tensor]) -> None:
-        StridedNetwork.start_from(cast(StridedNetwork, self), weights)
+        """Take a pre-trained network's weights. Scores that it lacked start out unlikely."""
+        *_, last_weight, last_bias = self.state_dict().values()
+        last_weight.zero_()
+        last_bias.fill_(-4)
+        for name, own in self.state_dict().items():
+            own[tuple(map(slice, weights[name].shape))] = weights[name]
 
     def deployable(self) -> nn.Module:
         """Export folds the batch norms and weight norms in."""

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from edge.conversion import Window
 from zone_training import trainer
 from zone_training.augment import Rng
-from zone_training.networks.base import DROPOUT, Network
-from zone_training.networks.design import Design, seeded
+from zone_training.networks.base import DROPOUT, Network, seeded
+from zone_training.networks.design import Design
 from zone_training.recordings import Recordings
 from zone_training.trainer import Examples
 from zone_training.waves.solver import best_device

@@ -6,30 +6,19 @@ import numpy as np
 
 from edge.schema import require
 from firmware_bridge.files import write_whole
-from firmware_bridge.hit_file import load_hits
-from zone_training import estimate, trainer
-from zone_training.intake import Intake, take_in
+from zone_training import estimate
+from zone_training.gathering import HitFiles, as_recorded, gather, kinds_of
+from zone_training.intake import Intake
 from zone_training.options import ARCHITECTURES, FEATURE_METHODS, KIND_METHODS, StudyOptions
 from zone_training.progress import progress_bar, say
-from zone_training.recordings import (
-    NO_ZONE,
-    HitFiles,
-    Recordings,
-    as_recorded,
-    by_kind,
-    gather,
-    kinds_of,
-    require_every_zone,
-)
+from zone_training.recordings import NO_ZONE, Recordings, by_kind, require_every_zone
+from zone_training.simulated import to_transfer_from
 from zone_training.study import charts, report, tables
 from zone_training.study.runner import Runner
 from zone_training.study.task import Task
 
 
-def study(options: StudyOptions) -> None:
-    trainer.spare_one_core()
-    require(not options.output.is_file(), f"{options.output} is a file; choose a folder with -o")
-    intake, tests = take_in(options), {path: load_hits(path) for path in options.tests}
+def study(options: StudyOptions, intake: Intake, tests: HitFiles) -> None:
     asked = options.archs or options.kind_methods  # naming methods for one task leaves the other out
     kinds = {kind for hits in intake.files.values() for kind in kinds_of(hits).tolist()} - {""}
     with_kinds = options.kind_methods if asked else len(kinds) > 1
@@ -103,13 +92,13 @@ def _study_zones(options: StudyOptions, intake: Intake, task: Task) -> report.Pa
     ]
     simulated = None
     if any(variant for _, variant in runs):
-        simulated = intake.to_transfer_from(task.hits, np.random.default_rng([options.seed, 2]))
+        simulated = to_transfer_from(intake, task.hits, np.random.default_rng([options.seed, 2]))
     runner = Runner(options, intake, task, simulated)
     with progress_bar("Studying zones", len(runs) * len(task.folds.masks())) as bar:
         results = [runner.zones(arch, variant, bar.update) for arch, variant in runs]
     if not simulated:
         return report.Part(task, results)
-    same_zones = bool(intake.site or (intake.own and intake.own_hits()[1] == task.classes))
+    same_zones = bool(intake.site or (intake.own and intake.own_hits[1] == task.classes))
     points = runner.kept(("tsne",), lambda rng: charts.embedding(task.hits, simulated, intake.window, rng))
     return report.Part(task, results, charts.tsne(points, task.classes, same_zones), len(simulated))
 

@@ -71,7 +71,7 @@ class Runner:
                 losses = trained.losses
 
             def predict(volts: np.ndarray) -> np.ndarray:
-                return trainer.scores(network, design.inputs(volts, self._window))[:, :classes].argmax(axis=1)
+                return trainer.hit_scores(network, volts, settings)[:, :classes].argmax(axis=1)
 
             return Classifier(predict, (deployed, settings), losses)
 

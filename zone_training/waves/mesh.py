@@ -1,7 +1,7 @@
 """Fourth-order spectral elements on a regular grid, for one half of a plate's motion."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 from numpy.polynomial import polynomial
@@ -23,7 +23,6 @@ NODE_ROW, NODE_COLUMN = np.array(
 _LAGRANGE = np.linalg.inv(np.vander(NODES, increasing=True))
 # SH0 sets the symmetric half's shortest wavelength, and a sensor barely hears it.
 _WAVELENGTHS_PER_ELEMENT = {"antisymmetric": 0.74, "symmetric": 0.9}
-_SECTION_TOLERANCE = 0.006
 _ABSORBER_THICKNESSES, _ABSORBER_MIN_MM = 25, 60.0
 
 
@@ -41,13 +40,18 @@ class Probes:
         count = len(xy_mm)
         return cls(xy_mm, np.ones(count), np.tile([0.0, 0, 1], (count, 1)), np.zeros((count, 6)))
 
+    def __add__(self, other: "Probes") -> "Probes":
+        names = (field.name for field in fields(self))
+        return Probes(*(np.concatenate([getattr(self, name), getattr(other, name)]) for name in names))
+
 
 class Mesh:
     """Arrays over it are (25 nodes · fields) × elements, with a spare last row and column of elements."""
 
     def __init__(self, specimen: Specimen, half: Half, highest_mhz: float, mindlin: bool = False) -> None:
         self.specimen, self.highest_mhz = specimen, highest_mhz
-        self.section = Section.resolving(specimen, half, highest_mhz, _SECTION_TOLERANCE)
+        constants = specimen.thickness_mm, specimen.shear_speed_mm_us, specimen.poisson_ratio
+        self.section = Section.resolving(half, constants, highest_mhz)
         if mindlin:
             self.section = self.section.as_mindlin(highest_mhz)
         self.fields = len(self.section.fields)

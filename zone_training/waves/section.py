@@ -6,18 +6,17 @@ symmetric half S0 and SH0. Density is 1, so moduli are squared speeds and the ma
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal
 
 import numpy as np
 from numpy.polynomial import legendre
 from scipy import linalg, optimize
 
-from zone_training.waves.specimen import Specimen
-
 Half = Literal["antisymmetric", "symmetric"]
 HALVES: tuple[Half, Half] = ("antisymmetric", "symmetric")
 X, Y, Z = 0, 1, 2
+_TOLERANCE = 0.006  # of a mode's wavenumber
 # Strains are xx, yy, zz, yz, xz, xy, with engineering shears.
 _STRAIN_ROW = ((0, 5, 4), (5, 1, 3), (4, 3, 2))
 
@@ -32,9 +31,9 @@ class Section:
     shear_factor: float | None = None  # set for a Mindlin plate, which has degree 1
 
     @classmethod
-    def resolving(cls, specimen: Specimen, half: Half, highest_mhz: float, tolerance: float) -> "Section":
-        """The lowest degree that gives every mode up to `highest_mhz` within a relative tolerance."""
-        constants = specimen.thickness_mm, specimen.shear_speed_mm_us, specimen.poisson_ratio
+    @lru_cache
+    def resolving(cls, half: Half, constants: tuple[float, float, float], highest_mhz: float) -> "Section":
+        """The lowest degree that gets every mode right. `constants` are the three fields after `degree`."""
         omega = 2 * math.pi * highest_mhz
         for degree in range(2, 24):
             section, finer = cls(half, degree, *constants), cls(half, degree + 4, *constants)
@@ -45,7 +44,7 @@ class Section:
             # Where a mode's group speed dips, a small error in frequency is a large one in wavenumber.
             group_speed = (finer.modes(1.01 * wavenumbers)[0][:, 0] / exact[:, 0] - 1) / 0.01
             error[:, 0] /= np.minimum(group_speed, 1)
-            if (error[exact <= omega * 1.001] < tolerance).all():
+            if (error[exact <= omega * 1.001] < _TOLERANCE).all():
                 break
         return section
 

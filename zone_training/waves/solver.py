@@ -14,8 +14,6 @@ from zone_training.waves.structure import Structure
 PULSE_HALF_SAMPLES = 24
 SAMPLES_PER_CYCLE = 2.6  # of the highest frequency, in the solver's output
 
-warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-
 
 def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -95,6 +93,7 @@ class Solver:
 
     def reader(self, probes: sparse.csr_array) -> torch.Tensor:
         """A probe matrix that multiplies a flattened displacement."""
+        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
         starts, columns, weights = (
             torch.as_tensor(part) for part in (probes.indptr, probes.indices, probes.data)
         )
@@ -120,6 +119,11 @@ class Solver:
 
     def _tensor(self, values: np.ndarray) -> torch.Tensor:
         return torch.tensor(np.ascontiguousarray(values), dtype=torch.float32, device=self.device)
+
+
+def run_samples(duration_us: float, sample_us: float) -> int:
+    """For a run that lasts this long after its source acts, and holds the whole pulse."""
+    return PULSE_HALF_SAMPLES + max(math.ceil(duration_us / sample_us), PULSE_HALF_SAMPLES + 1)
 
 
 def pulse(samples: int) -> np.ndarray:

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from edge import geometry
 from edge.geometry import Outline
-from edge.site import Stiffener
+from edge.plate import Stiffener
 from zone_training.waves.mesh import NODE_COLUMN, NODE_ROW, WEIGHTS, Mesh
 from zone_training.waves.section import X, Y, Z
 
