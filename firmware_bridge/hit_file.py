@@ -1,43 +1,50 @@
-"""Reading and writing hit files (docs/hit-files.md)."""
+"""Reading and writing hit files (docs/formats.md)."""
 
 import difflib
-import math
 import zipfile
 import zlib
-from collections.abc import Iterable
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from firmware_bridge.errors import UserError
 from firmware_bridge.files import write_whole
-from firmware_bridge.hits import COLUMNS, MAX_CHANNELS, MAX_SAMPLES, TEXT_COLUMNS, Acquisition, Hits
+from firmware_bridge.hit_arrays import FORMAT_VERSION, KEYS, blocks, checked_samples, outline_of
+from firmware_bridge.hits import COLUMNS, Hits
 
-FORMAT_VERSION = 1
 MAX_UNPACKED_BYTES = 8 << 30
-_WRITE_BYTES = 4 << 20
-_SETTINGS = ("sample_rate_hz", "volts_per_count", "pretrigger", "threshold_db", "band_hz", "calibrated")
-_KEYS = ("format_version", "waveforms", *_SETTINGS, *COLUMNS)
 # What zipfile raises on damaged bytes.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 
-Arrays = dict[str, np.ndarray]
+Unpack = Callable[[IO[bytes]], np.ndarray]  # reads an .npy file to its end
 
 
 def load_hits(path: Path | str) -> Hits:
     """Read and check a hit file. Nothing in it is unpickled."""
+    return read_hits(path, read_whole)
+
+
+def read_hits(path: Path | str, unpack: Unpack | None) -> Hits:
+    """The samples come last, so that other faults are told at once. With no `unpack` they read as zeros."""
     try:
-        return _hits_from(_read_arrays(Path(path)))
+        with _opened(Path(path)) as archive:
+            names = _names_by_key(archive)
+            readers = dict.fromkeys(names, read_whole) | {"waveforms": _blank}
+            hits = outline_of({key: _read(archive, name, readers[key]) for key, name in names.items()})
+            if unpack is None:
+                return hits
+            return replace(hits, waveforms=checked_samples(_read(archive, names["waveforms"], unpack)))
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
 
 
 def save_hits(path: Path | str, hits: Hits) -> None:
-    step = max(1, _WRITE_BYTES // max(1, hits.waveforms[:1].nbytes))
-    save_in_parts(path, hits, (hits.waveforms[start : start + step] for start in range(0, len(hits), step)))
+    save_in_parts(path, hits, blocks(hits.waveforms))
 
 
 def save_in_parts(path: Path | str, outline: Hits, parts: Iterable[np.ndarray]) -> None:
@@ -59,21 +66,22 @@ def save_in_parts(path: Path | str, outline: Hits, parts: Iterable[np.ndarray]) 
                     np.lib.format.write_array(member, np.asarray(value), allow_pickle=False)
 
 
-def _read_arrays(path: Path) -> Arrays:
-    arrays: Arrays = {}
-    unknown = []
+def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """An .npy file's shape, whether it is in Fortran order, and its type."""
+    is_first = np.lib.format.read_magic(file) == (1, 0)
+    header = (np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0)(file)
+    if header[2].hasobject:
+        raise ValueError("it holds pickled Python objects")
+    return header
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
                 raise UserError(f"it unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB; split it")
-            for name in archive.namelist():
-                key = name.removesuffix(".npy").strip().lower()
-                if key in arrays:
-                    raise UserError(f"it holds '{key}' twice, in different letter case; remove one")
-                if key in _KEYS:
-                    arrays[key] = _read_array(archive, name, key)
-                else:
-                    unknown.append(key)
+            yield archive
     except FileNotFoundError:
         raise UserError("no such hit file") from None
     except IsADirectoryError:
@@ -81,137 +89,47 @@ def _read_arrays(path: Path) -> Arrays:
     except PermissionError:
         raise
     except _DAMAGE as error:
-        raise UserError(f"not a hit file (.npz), or a damaged one ({error}); save or copy it again") from None
-    for key in unknown:
+        mend = "save or copy it again" if path.suffix.lower() == ".npz" else "make one with edge-hits import"
+        raise UserError(f"not a hit file (.npz), or a damaged one ({error}); {mend}") from None
+
+
+def _names_by_key(archive: zipfile.ZipFile) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for name in archive.namelist():
+        if (key := _key(name)) in names and key in KEYS:
+            raise UserError(f"it holds '{key}' twice, in different letter case; remove one")
+        names[key] = name
+    for key in (key for key in names if key not in KEYS):
         # Other arrays are welcome, but a misspelt one would silently leave its setting or labels out.
-        for meant in difflib.get_close_matches(key, set(_KEYS) - set(arrays), 1, cutoff=0.85):
+        for meant in difflib.get_close_matches(key, set(KEYS) - set(names), 1, cutoff=0.85):
             raise UserError(f"it holds '{key}' and no '{meant}'; rename that array")
-    return arrays
+    return {key: name for key, name in names.items() if key in KEYS}
 
 
-def _read_array(archive: zipfile.ZipFile, name: str, key: str) -> np.ndarray:
+def _key(name: str) -> str:
+    return name.removesuffix(".npy").strip().lower()
+
+
+def _read(archive: zipfile.ZipFile, name: str, unpack: Unpack) -> np.ndarray:
     with archive.open(name) as member:
         try:
-            array = np.lib.format.read_array(member, allow_pickle=False)
-            if member.read(1):  # only reading to the end makes zipfile compare the checksum
-                raise ValueError("it is longer than its shape says")
-            return array
+            return unpack(member)
         except (ValueError, MemoryError, SyntaxError, TypeError, TokenError) as error:
             if "pickle" in str(error):
                 raise UserError(
-                    f"'{key}' holds Python objects, which are never loaded; "
+                    f"'{_key(name)}' holds Python objects, which are never loaded; "
                     "save it as plain numbers or text, for example with .astype(str)"
                 ) from None
-            raise UserError(f"'{key}' is damaged ({error}); save or copy the file again") from None
+            raise UserError(f"'{_key(name)}' is damaged ({error}); save or copy the file again") from None
 
 
-def _hits_from(arrays: Arrays) -> Hits:
-    version = _scalar(arrays, "format_version") or 1
-    if version > FORMAT_VERSION:
-        raise UserError(f"it has format version {version:g}, newer than {FORMAT_VERSION}; upgrade aezone")
-    for key in ("waveforms", "sample_rate_hz", "volts_per_count"):
-        if key not in arrays:
-            raise UserError(f"it has no '{key}'; every hit file needs one")
-    waveforms = _waveforms(arrays["waveforms"])
-    count, channels, samples = waveforms.shape
-    delays_s = _numbers(arrays, "channel_delay_s", (count, channels))
-    if delays_s is not None and not (np.isfinite(delays_s).all() and (delays_s >= 0).all()):
-        raise UserError(
-            "'channel_delay_s' has negative or NaN values; give seconds after the earliest channel"
-        )
-    return Hits(
-        waveforms,
-        _acquisition(arrays, samples),
-        channel_delay_s=delays_s,
-        xy_mm=_numbers(arrays, "xy_mm", (count, 2)),
-        time_s=_numbers(arrays, "time_s", (count,)),
-        **{key: _texts(arrays, key, count) for key in TEXT_COLUMNS},
-    )
-
-
-def _waveforms(array: np.ndarray) -> np.ndarray:
-    if array.dtype.kind not in "iuf":
-        raise UserError(f"'waveforms' holds {array.dtype}; it must hold int16 counts or floats")
-    if array.ndim != 3:
-        raise UserError(
-            f"'waveforms' has shape {array.shape}; it must be hits × channels × samples "
-            "(for one channel, save waveforms[:, None, :])"
-        )
-    if array.size == 0:
-        raise UserError(f"it holds no hits: 'waveforms' has shape {array.shape}")
-    if array.shape[1] > MAX_CHANNELS or array.shape[2] > MAX_SAMPLES:
-        raise UserError(
-            f"'waveforms' has {array.shape[1]} channels of {array.shape[2]} samples, and the limits are "
-            f"{MAX_CHANNELS} and {MAX_SAMPLES}; check that its axes are hits × channels × samples"
-        )
-    if array.dtype.kind in "iu" and array.min() >= -32768 and array.max() <= 32767:
-        return array.astype(np.int16, copy=False)
-    with np.errstate(over="ignore"):
-        array = array.astype(np.float32, copy=False)
-    bad = np.flatnonzero(~(np.isfinite(array.max(axis=(1, 2))) & np.isfinite(array.min(axis=(1, 2)))))
-    if len(bad):
-        raise UserError(
-            f"'waveforms' has NaN or infinite samples in {len(bad)} of {len(array)} hits, "
-            f"first in hit {bad[0] + 1}; remove those hits"
-        )
+def read_whole(file: IO[bytes]) -> np.ndarray:
+    array = np.lib.format.read_array(file, allow_pickle=False)
+    if file.read(1):  # only reading to the end makes zipfile compare the checksum
+        raise ValueError("it is longer than its shape says")
     return array
 
 
-def _acquisition(arrays: Arrays, samples: int) -> Acquisition:
-    rate_hz, scale, pretrigger, threshold_db = (_scalar(arrays, key) for key in _SETTINGS[:4])
-    if rate_hz is None or rate_hz <= 0:
-        raise UserError(f"'sample_rate_hz' is {rate_hz}; it must be above 0")
-    if scale is None or scale <= 0:
-        raise UserError(f"'volts_per_count' is {scale}; it must be above 0 (1 for waveforms in volts)")
-    if pretrigger is not None and not (pretrigger.is_integer() and 0 <= pretrigger < samples):
-        raise UserError(
-            f"'pretrigger' is {pretrigger:g}; it must be a whole number of samples below {samples}"
-        )
-    band = _numbers(arrays, "band_hz", (2,))
-    if band is not None and not 0 <= band[0] < band[1] < math.inf:
-        raise UserError(f"'band_hz' is {band.tolist()}; give the lower and then the upper edge")
-    return Acquisition(
-        rate_hz,
-        scale,
-        None if pretrigger is None else int(pretrigger),
-        threshold_db,
-        None if band is None else (float(band[0]), float(band[1])),
-        _scalar(arrays, "calibrated") != 0,
-    )
-
-
-def _scalar(arrays: Arrays, key: str) -> float | None:
-    if key not in arrays:
-        return None
-    array = arrays[key]
-    if array.size != 1 or array.dtype.kind not in "biuf" or not np.isfinite(array).all():
-        raise UserError(f"'{key}' must be one finite number")
-    return float(array.item())
-
-
-def _numbers(arrays: Arrays, key: str, shape: tuple[int, ...]) -> np.ndarray | None:
-    if key not in arrays:
-        return None
-    array = arrays[key]
-    if array.dtype.kind not in "iuf" or array.shape != shape:
-        raise UserError(
-            f"'{key}' holds {array.dtype} of shape {array.shape}; it must be numbers of shape {shape}"
-        )
-    return array.astype(float)
-
-
-def _texts(arrays: Arrays, key: str, count: int) -> np.ndarray | None:
-    if key not in arrays:
-        return None
-    array = arrays[key]
-    if array.shape not in ((count,), (count, 1)) or array.dtype.kind not in "USiuf":
-        raise UserError(
-            f"'{key}' has shape {array.shape}; it must hold one text for each of the {count} hits"
-        )
-    array = array.ravel()
-    if array.dtype.kind == "f":
-        # A column of whole numbers with gaps becomes floats in MATLAB and pandas.
-        return np.array(["" if np.isnan(value) else f"{value:.10g}" for value in array])
-    if array.dtype.kind == "S":
-        array = np.char.decode(array, "utf-8", "replace")
-    return np.char.strip(array.astype(str))
+def _blank(file: IO[bytes]) -> np.ndarray:
+    shape, _, dtype = read_header(file)
+    return np.broadcast_to(np.zeros((), dtype), shape)

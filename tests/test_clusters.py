@@ -79,7 +79,8 @@ def test_clusters_named_in_the_table_become_the_kinds_of_their_hits(tool, method
     assert "has been edited" in tool.refusal("cluster", "field.npz")
 
 
-def test_identical_hits_are_one_cluster_and_too_few_are_refused(tool):
+def test_identical_hits_are_one_cluster_and_too_few_are_refused(tool, monkeypatch):
+    monkeypatch.setattr("zone_training.importers.mapped._LEAST_PARKED_BYTES", 0)
     save_hits("same.npz", make_hits(1)[np.zeros(20, int)])
     assert "in 1 cluster" in tool.run("cluster", "same.npz", "--method", "k-means", "--clusters", 3)
     save_hits("few.npz", make_hits(3))

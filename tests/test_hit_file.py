@@ -143,11 +143,13 @@ def test_pickled_objects_are_never_loaded(tmp_path):
 
 def test_what_is_no_hit_file_gets_a_message(tmp_path):
     (tmp_path / "text.npz").write_text("time,volts")
+    (tmp_path / "scope.csv").write_text("time,volts")
     with zipfile.ZipFile(tmp_path / "junk.npz", "w") as archive:
         archive.writestr("waveforms.npy", "junk")
     cases = {
         "missing.npz": "no such hit file",
         "text.npz": "not a hit file",
+        "scope.csv": "edge-hits import",
         "junk.npz": "damaged",
         "": "a folder",
     }
@@ -160,6 +162,14 @@ def test_a_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(hit_file, "MAX_UNPACKED_BYTES", 100)
     with pytest.raises(UserError, match="split it"):
         load_hits(written(tmp_path))
+
+
+def test_a_wrong_layout_is_refused_before_any_sample_is_read(tmp_path):
+    path = tmp_path / "hits.npz"
+    outline = Hits(np.broadcast_to(np.int16(0), (10**6, 17, 1024)), Acquisition(2e6, 1))
+    save_in_parts(path, outline, [])
+    with pytest.raises(UserError, match="17 channels"):
+        load_hits(path)
 
 
 def test_a_failed_save_leaves_the_old_file_and_nothing_else(tmp_path):

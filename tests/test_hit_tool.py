@@ -21,6 +21,7 @@ from tests.rig import wait_for
 from zone_training.hit_tool import measures
 from zone_training.hit_tool.findings import find_faults
 from zone_training.hit_tool.sheets import as_text, as_typed
+from zone_training.importers import mapped
 
 tool = instruments.tool
 ROOT = Path(__file__).parent.parent
@@ -193,6 +194,44 @@ def test_vallenae_reads_back_waveforms_and_features(tool, is_float):
     np.testing.assert_allclose(again.time_s, hits.time_s)
 
 
+@pytest.mark.parametrize("dtype", ["<i2", ">i4", "<f8"])
+def test_a_hit_file_left_on_disk_gives_what_it_gives_in_memory(tool, monkeypatch, dtype):
+    hits = make_hits(30, channels=2)
+    hits.waveforms[3] = np.clip(hits.waveforms[3] * 5, -2500, 2500)
+    hits.waveforms[9] = hits.waveforms[0]
+    times_s = np.random.default_rng(0).permutation(30) + 1.0
+    save_hits("a.npz", replace(hits, waveforms=hits.waveforms.astype(dtype), time_s=times_s))
+
+    def results(name):
+        tool.run("export", "a.npz", "-o", f"{name}.csv")
+        tool.run("export", "a.npz", "-o", f"{name}.tradb")
+        again = [tool.imported(path).waveforms.tolist() for path in ("a.npz", f"{name}.tradb")]
+        with mapped.open_hits(Path("a.npz"), Path("new/folder/b.png")) as opened:
+            kept = type(opened.waveforms), opened.waveforms.dtype
+            return kept, table(f"{name}.csv"), again, faults(opened), opened[::7].waveforms.tolist()
+
+    (_, read_as), *expected = results("memory")
+    monkeypatch.setattr(mapped, "_LEAST_PARKED_BYTES", 0)
+    monkeypatch.setattr(mapped, "_REGION_VALUES", 10_000)
+    assert results("disk") == ((mapped.Mapped, read_as), *expected)
+    assert expected[2] == {"Clipped": [3], "Repeated": [9]}
+
+
+def test_a_hit_file_left_on_disk_is_drawn_and_checked_like_any_other(tool, monkeypatch):
+    monkeypatch.setattr(mapped, "_LEAST_PARKED_BYTES", 0)
+    hits = make_hits(8)
+    floats = hits.waveforms.astype(np.float32)
+    save_hits("a.npz", replace(hits, waveforms=floats))
+    assert "Picture" in tool.run("show", "a.npz", "--hit", 2)
+    whole = bytearray(Path("a.npz").read_bytes())
+    whole[20_000] ^= 1
+    Path("a.npz").write_bytes(whole)
+    assert "damaged" in tool.refusal("export", "a.npz", "-o", "a.csv")
+    floats[4, 0, 9] = np.nan
+    save_hits("a.npz", replace(hits, waveforms=floats))
+    assert "first in hit 5" in tool.refusal("export", "a.npz", "-o", "a.csv")
+
+
 def test_without_the_train_extra_csv_and_hit_files_export_and_the_rest_says_what_to_install(tool, old_store):
     script = f"""
 import sys
@@ -215,7 +254,7 @@ def test_the_python_examples_of_the_docs_run(tool, capsys):
     save_hits("field.npz", make_hits(3))
     make_bundle("model.aez")
     names = {}
-    for page in ("python.md", "hit-files.md"):
+    for page in ("python.md", "formats.md"):
         for example in re.findall(
             r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL
         ):

@@ -3,12 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import soundfile
+from nptdms import ChannelObject, TdmsChannel, TdmsWriter
 
-from firmware_bridge.hit_file import save_hits
+from firmware_bridge.hit_file import load_hits, save_hits
 from tests import instruments
 from tests.instruments import SAVED_AS, burst, write_tradb
 from tests.models import make_hits
-from zone_training.importers import cutting
+from zone_training.importers import capture, cutting
 
 tool = instruments.tool
 TABLE = "time_s,zone,kind,x_mm,y_mm\n1.5,Träger,crack,1200.25,-3.5\n16.187234,2,,20,30\n"
@@ -137,3 +138,50 @@ def test_every_burst_of_a_continuous_record_is_cut_once_wherever_the_blocks_end(
 def test_a_record_past_the_limit_points_to_cut(tool):
     np.save("a.npy", np.zeros(2**20 + 1, np.int16))
     assert "--cut" in tool.import_refusal("a.npy", "--sample-rate-hz", 1e6, "--volts-per-count", 1)
+
+
+def test_input_past_a_limit_is_refused_before_its_end_is_read(tool, monkeypatch):
+    options = ("--sample-rate-hz", 1e6, "--volts-per-count", 1)
+    monkeypatch.setattr(capture, "MAX_SAMPLES", 1000)
+    assert "--cut" in tool.import_refusal(tool.write("a.csv", "0.5\n" * 100_000 + "junk\n"), *options)
+    np.save("wide.npy", np.full((2, 17, 20), np.nan))
+    assert "17 channels" in tool.import_refusal("wide.npy", "--axes", "hits,channels,samples", *options)
+    monkeypatch.setattr(capture, "MAX_UNPACKED_BYTES", 1000)
+    np.save("many.npy", np.full((20, 20), np.nan))
+    assert "take fewer" in tool.import_refusal("many.npy", *options)
+
+
+@pytest.mark.parametrize("segments", [1, 300])
+def test_cutting_a_tdms_file_does_not_read_a_chunk_again_for_each_hit(tool, monkeypatch, segments):
+    counts = np.tile(np.pad(burst(peak=5000), (1000, 1744)), 100)
+    with TdmsWriter("a.tdms") as writer:
+        for part in np.array_split(counts, segments):
+            writer.write_segment(
+                [ChannelObject("g", "ai", part, {"wf_increment": 1e-6, "unit_string": "uV"})]
+            )
+    reads, read = [], TdmsChannel.read_data
+    monkeypatch.setattr(TdmsChannel, "read_data", lambda *given: reads.append(given) or read(*given))
+    hits = tool.imported("a.tdms", "--cut", "--threshold-db", 40, "--samples", 256, "--pretrigger", 33)
+    np.testing.assert_allclose(hits.waveforms[:, 0] * 1e6, [burst(peak=5000)] * 100, atol=1e-2)
+    assert len(reads) <= 3
+
+
+def test_a_folder_gives_each_recording_once_in_natural_order_and_never_the_output(tool):
+    (tool.folder / "in" / "deep").mkdir(parents=True)
+    for name, level in (("10", 2), ("9", 1), ("deep/1", 3)):
+        np.save(f"in/{name}.npy", np.full(8, level))
+    (tool.folder / "in" / "link.npy").symlink_to("9.npy")
+    for _ in range(2):
+        tool.run(
+            "import",
+            "in/deep/..",
+            "in/9.npy",
+            "--sample-rate-hz",
+            1,
+            "--volts-per-count",
+            1,
+            "-o",
+            "in/a.npz",
+        )
+        assert load_hits("in/a.npz").waveforms[:, 0, 0].tolist() == [1, 2, 3]
+    assert "one of the files to import" in tool.refusal("import", "in/a.npz", "-o", "in/a.npz")

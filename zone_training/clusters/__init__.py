@@ -1,1 +1,1 @@
-"""Sorting unlabelled hits into clusters (docs/clusters.md)."""
+"""Sorting unlabelled hits into clusters (docs/hits.md)."""

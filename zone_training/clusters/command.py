@@ -8,15 +8,16 @@ from pathlib import Path
 import numpy as np
 
 from edge.schema import require
-from firmware_bridge.hit_file import load_hits
+from firmware_bridge.hit_file import read_hits
 from firmware_bridge.hits import Hits
-from zone_training.clusters import k_means, space
-from zone_training.clusters.density_peaks import Peaks, find_peaks
-from zone_training.clusters.picture import save_clusters
+from zone_training.clusters import space
+from zone_training.clusters.density_peaks import find_peaks
+from zone_training.clusters.picture import Evidence, save_clusters
 from zone_training.hit_tool import measures
 from zone_training.hit_tool.sheets import write_csv
 from zone_training.hit_tool.summary import counted, duration, tally
-from zone_training.importers.capture import say
+from zone_training.importers.mapped import open_hits
+from zone_training.progress import say
 
 FEWEST_HITS, MOST_HITS, MOST_CLUSTERS = 6, 1_000_000, 100
 _HEADER = ["cluster", "kind", "hit"]
@@ -34,17 +35,37 @@ def cluster(
     require(count is None or 1 <= count <= MOST_CLUSTERS, f"--clusters must be 1 to {MOST_CLUSTERS}")
     require(0 <= seed < 1 << 32, "--seed must be 0 to 4294967295")
     require(_is_unnamed(table), f"{table} has been edited; move it away, or give another folder with -o")
-    hits = load_hits(file)
+    total = len(read_hits(file, None))
     require(
-        FEWEST_HITS <= len(hits) <= MOST_HITS,
-        f"{file} has {counted(len(hits), 'hit')}; clustering takes {FEWEST_HITS} to {MOST_HITS:,}",
+        FEWEST_HITS <= total <= MOST_HITS,
+        f"{file} has {counted(total, 'hit')}; clustering takes {FEWEST_HITS} to {MOST_HITS:,}",
     )
-    kinds = hits.kind if uses_labels else None
-    if names := space.steering_kinds(kinds):
-        say(f"LDA on the {len(names)} known kinds steers the clusters; --no-lda turns that off")
-    points = space.reduce(space.describe(hits), kinds)
-    evidence: Peaks | dict[int, float]
+    with open_hits(file, picture) as hits:
+        kinds = hits.kind if uses_labels else None
+        if names := space.steering_kinds(kinds):
+            say(f"LDA on the {len(names)} known kinds steers the clusters; --no-lda turns that off")
+        points = space.reduce(space.describe(hits), kinds)
+        clusters, suggested, evidence = _sort(points, method, count, seed)
+        found = int(clusters.max()) + 1
+        if count and found < count:
+            hint = "; try --method k-means" * (method != "k-means")
+            say(f"These hits give only {counted(found, 'cluster')}{hint}")
+        typical = [_typical(points, np.flatnonzero(clusters == number)) for number in range(found)]
+        save_clusters(picture, hits, points, clusters, typical, evidence)
+        write_csv(table, _HEADER, _rows(hits, clusters))
+        print(f"{file}: {counted(total, 'hit')} in {counted(found, 'cluster')} (suggested: {suggested})")
+        print("\n".join(_account(hits, clusters, typical)))
+    print(f"\nLook at {picture}. In {table}, type each cluster's kind into its row at the top. Then:")
+    print(f"  edge-hits import {shlex.quote(str(file))} --labels {shlex.quote(str(table))} -o named.npz")
+    print("  edge-train fit --hits named.npz")
+
+
+def _sort(points: np.ndarray, method: str, count: int | None, seed: int) -> tuple[np.ndarray, int, Evidence]:
+    """Each point's cluster, with the largest first; the number of clusters suggested; and why."""
+    evidence: Evidence
     if method == "k-means":
+        from zone_training.clusters import k_means
+
         evidence = k_means.silhouettes(points, seed)
         suggested = k_means.suggested_count(evidence)
         clusters = k_means.k_means(points, count or suggested, seed)
@@ -52,21 +73,7 @@ def cluster(
         evidence = find_peaks(points)
         suggested = min(evidence.suggested, MOST_CLUSTERS)
         clusters = evidence.clusters(count or suggested)
-    sizes = np.bincount(clusters)
-    clusters = np.argsort(np.argsort(-sizes, kind="stable"))[clusters]  # the largest first
-    if count and len(sizes) < count:
-        say(
-            f"These hits give only {counted(len(sizes), 'cluster')}"
-            + "; try --method k-means" * (method != "k-means")
-        )
-    typical = [_typical(points, np.flatnonzero(clusters == number)) for number in range(len(sizes))]
-    save_clusters(picture, hits, points, clusters, typical, evidence)
-    write_csv(table, _HEADER, _rows(hits, clusters))
-    print(f"{file}: {counted(len(hits), 'hit')} in {counted(len(sizes), 'cluster')} (suggested: {suggested})")
-    print("\n".join(_account(hits, clusters, typical)))
-    print(f"\nLook at {picture}. In {table}, type each cluster's kind into its row at the top. Then:")
-    print(f"  edge-hits import {shlex.quote(str(file))} --labels {shlex.quote(str(table))} -o named.npz")
-    print("  edge-train fit --hits named.npz")
+    return np.argsort(np.argsort(-np.bincount(clusters), kind="stable"))[clusters], suggested, evidence
 
 
 def _is_unnamed(table: Path) -> bool:
@@ -97,6 +104,7 @@ def _typical(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
 def _account(hits: Hits, clusters: np.ndarray, typical: list[np.ndarray]) -> Iterator[str]:
     features = measures.features(hits)
     mark = "" if hits.acquisition.calibrated else " (uncalibrated)"
+    kinds = hits.kind if hits.kind is not None and (hits.kind != "").any() else None
     for number, rows in enumerate(typical):
         members = clusters == number
         line = (
@@ -104,5 +112,4 @@ def _account(hits: Hits, clusters: np.ndarray, typical: list[np.ndarray]) -> Ite
             f"{np.median(features.amplitude_db[members]):.0f} dB{mark}, "
             f"{duration(float(np.median(features.duration_s[members])))} long"
         )
-        has_kinds = hits.kind is not None and (hits.kind != "").any()
-        yield line + (f"; {tally(hits.kind[members])}" if hits.kind is not None and has_kinds else "")
+        yield line if kinds is None else f"{line}; {tally(kinds[members])}"

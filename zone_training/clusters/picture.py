@@ -11,6 +11,8 @@ from firmware_bridge.hits import Hits
 from zone_training.clusters.density_peaks import Peaks
 from zone_training.hit_tool.pictures import draw_waveform, plain_style, save, time_label
 
+Evidence = Peaks | dict[int, float]  # the latter: silhouettes, by number of clusters
+
 MOST_DRAWN = 20
 _MOST_POINTS = 10_000
 _COLOURS = colormaps["tab20"](np.r_[0:20:2, 1:20:2])
@@ -22,7 +24,7 @@ def save_clusters(
     points: np.ndarray,
     clusters: np.ndarray,
     typical: list[np.ndarray],
-    evidence: Peaks | dict[int, float],
+    evidence: Evidence,
 ) -> None:
     typical = typical[:MOST_DRAWN]
     colours = _COLOURS[clusters % len(_COLOURS)]

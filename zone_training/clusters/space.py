@@ -1,8 +1,6 @@
 """Each hit as a point, so that hits from like sources lie close."""
 
 import numpy as np
-from sklearn.decomposition import PCA
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from firmware_bridge.hits import Hits
 from zone_training.hit_tool import measures
@@ -33,6 +31,8 @@ def reduce(descriptions: np.ndarray, kinds: np.ndarray | None) -> np.ndarray:
     """The leading principal axes; or with known kinds, those that part them best, and two for new kinds."""
     if not (names := steering_kinds(kinds)) or kinds is None:
         return _principal(descriptions, _DIMENSIONS)
+    from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+
     known = np.isin(kinds, names)
     lda = LinearDiscriminantAnalysis(solver="eigen", shrinkage=0.1).fit(descriptions[known], kinds[known])
     axes = lda.scalings_[:, : min(len(names) - 1, _DIMENSIONS)]
@@ -45,5 +45,8 @@ def reduce(descriptions: np.ndarray, kinds: np.ndarray | None) -> np.ndarray:
 
 
 def _principal(values: np.ndarray, count: int) -> np.ndarray:
-    with np.errstate(invalid="ignore"):  # identical hits have no variance to share out
-        return PCA(min(count, *values.shape), svd_solver="full").fit_transform(values)
+    """Not by scikit-learn, which takes longer to load than a small set takes to cluster."""
+    centred = values - values.mean(axis=0)
+    axes = np.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, :count]
+    signs = np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])])  # the same on any machine
+    return centred @ (axes * signs)

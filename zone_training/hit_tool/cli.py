@@ -150,7 +150,7 @@ def _export_options(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="ends in .csv, .npz, .pridb or .tradb",
     )
-    add("--since", metavar="TIME", help="of a store, hits from then on: 2027-03-01 or 2027-03-01T14:00 (UTC)")
+    add("--since", metavar="TIME", help="of a store, hits from then on: 2027-03-01T14:00 (UTC), or 7d ago")
     add("--until", metavar="TIME", help="of a store, hits before then")
     add("--node-labels", action="store_true", help="in a hit file, take the node's zones and kinds as labels")
     add(

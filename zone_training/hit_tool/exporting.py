@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +9,18 @@ import numpy as np
 
 from edge.node.messages import iso_time
 from edge.schema import require
-from firmware_bridge.errors import UserError
-from firmware_bridge.hit_file import load_hits, save_hits
+from edge.views.words import parse_moment
+from firmware_bridge.hit_file import save_hits
 from firmware_bridge.hits import TEXT_COLUMNS, Hits
 from zone_training.hit_tool import measures
 from zone_training.hit_tool.sheets import write_csv
 from zone_training.hit_tool.stored import StoredHits, open_store, with_node_labels
 from zone_training.hit_tool.summary import counted, headline
 from zone_training.importers.assembly import save_events
-from zone_training.importers.capture import ImportOptions, captures_of, say
+from zone_training.importers.capture import ImportOptions, captures_of
+from zone_training.importers.mapped import open_hits
 from zone_training.importers.spool import open_spool
+from zone_training.progress import say
 
 _FORMATS = (".csv", ".npz", ".pridb", ".tradb")
 _LOCATED = ("zone", "best_zone", "confidence", "x_mm", "y_mm", "kind")
@@ -45,9 +46,10 @@ def export(
     )
     require(not bundle or (not is_store and ending == ".csv"), "--bundle is for a hit file exported to CSV")
     if not is_store:
-        print(_export_hits(load_hits(source), output, bundle))
+        with open_hits(source, output) as hits:
+            print(_export_hits(hits, output, bundle))
         return
-    period_s = (_unix_s("--since", since, -math.inf), _unix_s("--until", until, math.inf))
+    period_s = (parse_moment("--since", since, -math.inf), parse_moment("--until", until, math.inf))
     with open_store(source, period_s) as stored:
         require(
             stored.count or ending == ".csv",
@@ -63,16 +65,6 @@ def export(
             print(write_store(output, stored))
 
 
-def _unix_s(option: str, text: str | None, otherwise: float) -> float:
-    if text is None:
-        return otherwise
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise UserError(f"{option} {text}: write a time as 2027-03-01 or 2027-03-01T14:00, in UTC") from None
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-
-
 def _store_to_csv(stored: StoredHits, output: Path) -> str:
     header = ["time" if name == "time_s" else name for name in stored.columns]
     at = header.index("time")
@@ -83,9 +75,8 @@ def _store_to_csv(stored: StoredHits, output: Path) -> str:
 def _store_to_hit_file(source: Path, stored: StoredHits, output: Path, node_labels: bool) -> str:
     options, rate_hz = ImportOptions(), None
     with open_spool(output, options) as spool:
-        for rows, hits in stored.batches():
-            if hits is None:
-                continue
+        for rows, hits in stored.batches(needs_waveform=True):
+            assert hits is not None
             require(
                 rate_hz in (None, hits.acquisition.sample_rate_hz),
                 f"the sample rate changes at {iso_time(rows[0]['time_s'])}, and a hit file has one; "
@@ -93,7 +84,7 @@ def _store_to_hit_file(source: Path, stored: StoredHits, output: Path, node_labe
             )
             rate_hz = hits.acquisition.sample_rate_hz
             for capture in captures_of(with_node_labels(rows, hits) if node_labels else hits):
-                spool.add(source, capture, capture.settings)
+                spool.add(source, capture)
         events = spool.events()
         require(events, f"{source} has no waveforms left of those hits; export them to CSV")
         if len(events) < stored.count:
@@ -110,9 +101,8 @@ def _export_hits(hits: Hits, output: Path, bundle: Path | None) -> str:
 
         return write_hits(output, hits)
     columns = dict(_columns(hits)) | (_located(hits, bundle) if bundle else {})
-    return (
-        f"{output}: {counted(write_csv(output, list(columns), zip(*columns.values(), strict=True)), 'hit')}"
-    )
+    count = write_csv(output, list(columns), zip(*columns.values(), strict=True))
+    return f"{output}: {counted(count, 'hit')}"
 
 
 def _columns(hits: Hits) -> Iterator[tuple[str, Any]]:
@@ -140,5 +130,6 @@ def _located(hits: Hits, bundle: Path) -> dict[str, list[Any]]:
     from edge.bundle import load_bundle
     from edge.locator import Locator
 
-    located = Locator(load_bundle(bundle)).locate(hits)
+    locator = Locator(load_bundle(bundle))
+    located = [hit for batch in measures.batches(hits) for hit in locator.locate(batch)]
     return {f"model_{name}": [hit[name] for hit in located] for name in _LOCATED}

@@ -1,17 +1,20 @@
-"""What is wrong with a set of hits (docs/show.md)."""
+"""What is wrong with a set of hits (docs/hits.md)."""
 
 import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 
 from edge.features import Features
+from edge.node.messages import printable
+from firmware_bridge.hit_arrays import blocks, extremes
 from firmware_bridge.hits import Hits
 from zone_training.hit_tool import measures
 from zone_training.hit_tool.label_check import likelier_labels
-from zone_training.hit_tool.summary import counted, printable, tally
+from zone_training.hit_tool.summary import counted, tally
 
 FEWEST_IN_A_ZONE = 5
 _CLIPPED_RUN = 3
@@ -29,13 +32,13 @@ class Finding:
 
 
 def find_faults(hits: Hits, features: Features) -> list[Finding]:
-    highs, lows = hits.waveforms.max(axis=2), hits.waveforms.min(axis=2)
+    highs, lows = extremes(hits.waveforms)
     found = []
     for title, is_faulty, what in (
         ("Clipped", _clipped(hits, highs, lows), "flat peaks; lower the gain, or break the lead more gently"),
         (
             "Late trigger",
-            _late(hits, features),
+            _late(hits, features, float(highs.max())),
             "the threshold is crossed well after the first arrival; lower it",
         ),
         ("Repeated", _repeated(hits), "the very samples of an earlier hit, which flatters an estimate"),
@@ -61,33 +64,40 @@ def _numbers(rows: np.ndarray) -> str:
 
 def _clipped(hits: Hits, highs: np.ndarray, lows: np.ndarray) -> np.ndarray:
     """Samples at the end of int16's range, or a run of equal ones at the channel's extreme."""
+
+    def records(is_wanted: np.ndarray) -> Iterator[tuple[np.intp, np.intp, np.ndarray]]:
+        rows = np.flatnonzero(is_wanted.any(axis=1))
+        each_hit = chain.from_iterable(batch.waveforms for batch in measures.batches(hits, rows))
+        for row, samples in zip(rows, each_hit, strict=True):
+            yield from ((row, channel, samples[channel]) for channel in np.flatnonzero(is_wanted[row]))
+
     is_clipped = np.zeros(len(hits), bool)
     if hits.waveforms.dtype == np.int16:
         at_end = (highs == 32767) | (lows <= -32767)
         # Records scaled to their own peaks get there too, but each with one sample.
-        if any(
-            (np.abs(hits.waveforms[row, at], dtype=int) >= 32767).sum() > 1 for row, at in np.argwhere(at_end)
-        ):
+        if any((np.abs(record, dtype=int) >= 32767).sum() > 1 for _, _, record in records(at_end)):
             is_clipped = at_end.any(axis=1)
     margin = 0.01 * (highs.max(axis=0).astype(float) - lows.min(axis=0))
     for peaks, is_far in (
         (highs, highs >= highs.max(axis=0) - margin),
         (lows, lows <= lows.min(axis=0) + margin),
     ):
-        for row, channel in np.argwhere(is_far & (highs != lows) & ~is_clipped[:, None]):
-            record = hits.waveforms[row, channel]
-            at = np.flatnonzero(record == peaks[row, channel])
-            starts = at[: 1 - _CLIPPED_RUN][
-                at[_CLIPPED_RUN - 1 :] - at[: 1 - _CLIPPED_RUN] == _CLIPPED_RUN - 1
-            ]
-            if len(starts):
-                # A slow, coarsely sampled crest is flat too, but it is reached by the smallest of steps.
-                steps = np.abs(np.diff(record.astype(float)))
-                is_clipped[row] |= steps[np.maximum(starts - 2, 0)].max() > 3 * steps[steps > 0].min()
+        for row, channel, record in records(is_far & (highs != lows) & ~is_clipped[:, None]):
+            is_clipped[row] |= _is_cut_off(record, peaks[row, channel])
     return is_clipped
 
 
-def _late(hits: Hits, features: Features) -> np.ndarray:
+def _is_cut_off(record: np.ndarray, peak: float) -> bool:
+    at, reach = np.flatnonzero(record == peak), _CLIPPED_RUN - 1
+    starts = at[:-reach][at[reach:] - at[:-reach] == reach]
+    if not len(starts):
+        return False
+    # A slow, coarsely sampled crest is flat too, but it is reached by the smallest of steps.
+    steps = np.abs(np.diff(record.astype(float)))
+    return steps[np.maximum(starts - 2, 0)].max() > 3 * steps[steps > 0].min()
+
+
+def _late(hits: Hits, features: Features, highest: float) -> np.ndarray:
     """A hit so weak that only its larger waves cross the threshold, or one that shows in its pretrigger."""
     pretrigger, stated_db = hits.acquisition.pretrigger or 0, hits.acquisition.threshold_db
     margin_db = features.amplitude_db - (np.nan if stated_db is None else stated_db)
@@ -97,7 +107,7 @@ def _late(hits: Hits, features: Features) -> np.ndarray:
     quarter = pretrigger // 4
     records = (measures.loudest(batch)[:, : 2 * quarter] for batch in measures.batches(hits))
     levels = np.concatenate([record.reshape(-1, 2, quarter).std(axis=2) for record in records])
-    floor = 0.3 if hits.waveforms.dtype == np.int16 else 1e-6 * float(hits.waveforms.max())
+    floor = 0.3 if hits.waveforms.dtype == np.int16 else 1e-6 * highest
     peak_counts = 1e-6 * 10 ** (features.amplitude_db / 20) / hits.acquisition.volts_per_count
     noise_counts = max(float(np.median(levels[:, 0])), floor)
     return is_weak | (levels[:, 1] > np.maximum(_LATE_RATIO * noise_counts, _LATE_SHARE * peak_counts))
@@ -105,7 +115,8 @@ def _late(hits: Hits, features: Features) -> np.ndarray:
 
 def _repeated(hits: Hits) -> np.ndarray:
     first: dict[bytes, int] = {}
-    digests = (hashlib.sha1(samples.tobytes(), usedforsecurity=False).digest() for samples in hits.waveforms)
+    each_hit = chain.from_iterable(blocks(hits.waveforms))
+    digests = (hashlib.sha1(samples.tobytes(), usedforsecurity=False).digest() for samples in each_hit)
     return np.array([first.setdefault(digest, row) != row for row, digest in enumerate(digests)])
 
 

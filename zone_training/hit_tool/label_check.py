@@ -9,7 +9,7 @@ _MOST_REFERENCES = 3000
 _DIMENSIONS = 48
 _LEAST_AGREEMENT = 0.75  # below it, unlike neighbours are the rule and prove nothing
 _FURTHER = 1.2  # how much further the nearest hit of its own label must be
-_BLOCK_HITS = 1000
+_BLOCK_HITS = 100  # their distances to the references fit in the CPU's cache
 
 
 def likelier_labels(hits: Hits, labels: np.ndarray) -> dict[int, str] | None:
@@ -40,10 +40,9 @@ def likelier_labels(hits: Hits, labels: np.ndarray) -> dict[int, str] | None:
 def _points(hits: Hits, rows: np.ndarray, picked: np.ndarray) -> np.ndarray:
     """Log spectrograms of every channel, on their leading principal axes."""
     band = measures.signal_band(hits)
-    step = max(1, (1 << 18) // (hits.channels * hits.samples))
 
     def described(wanted: np.ndarray) -> np.ndarray:
-        parts = (hits.waveforms[wanted[start : start + step]] for start in range(0, len(wanted), step))
+        parts = (batch.waveforms for batch in measures.batches(hits, wanted))
         return np.concatenate(
             [np.log(measures.coarse_spectrograms(part, band)).reshape(len(part), -1) for part in parts]
         )

@@ -15,9 +15,11 @@ _FRAMES, _BANDS = 16, 16
 _RANGE = 1e-5  # of a spectrogram's power that counts: 50 dB
 
 
-def batches(hits: Hits) -> Iterator[Hits]:
+def batches(hits: Hits, rows: np.ndarray | None = None) -> Iterator[Hits]:
+    """All hits, or those in `rows`."""
     size = max(1, _BATCH_VALUES // (hits.channels * hits.samples))
-    return (hits[start : start + size] for start in range(0, len(hits), size))
+    for start in range(0, len(hits if rows is None else rows), size):
+        yield hits[slice(start, start + size) if rows is None else rows[start : start + size]]
 
 
 def spread_over(hits: Hits, count: int = _SURVEY_HITS) -> Hits:
@@ -32,6 +34,8 @@ def loudest(hits: Hits) -> np.ndarray:
 
 def threshold_db(hits: Hits) -> float:
     """As stated, or else from the noise of channels that hold a signal."""
+    if hits.acquisition.threshold_db is not None:
+        return hits.acquisition.threshold_db
     survey = spread_over(hits)
     if (np.ptp(survey.waveforms, axis=2) == 0).any():
         survey = replace(survey, waveforms=loudest(survey)[:, None])

@@ -12,10 +12,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from edge.features import Features
+from edge.node.messages import printable
 from firmware_bridge.files import write_whole
 from firmware_bridge.hits import Hits, volts_from_db
 from zone_training.hit_tool import measures
-from zone_training.hit_tool.summary import printable, time_unit
+from zone_training.hit_tool.summary import time_unit
 
 _MOST_BARS = 30
 _MOST_POINTS = 4000

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import math
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -32,13 +31,9 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
         writer = csv.writer(text)
         writer.writerow(header)
         for row in rows:
-            writer.writerow([_cell(value) for value in row])
+            writer.writerow(
+                [as_text(cell) if isinstance(cell, str) else cell if cell == cell else None for cell in row]
+            )
             count += 1
         text.detach()
     return count
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, str):
-        return as_text(value)
-    return None if isinstance(value, float) and math.isnan(value) else value

@@ -21,6 +21,11 @@ StoredHit = dict[str, Any]
 _BATCH_VALUES = 1 << 20
 _BATCH_HITS = 1000
 _PERIOD = "WHERE time_s >= ? AND time_s < ?"
+_TABLES = ("waveforms", "evidence")
+_IS_KEPT = " OR ".join(f"number IN (SELECT hit FROM {table})" for table in _TABLES)
+_WAVEFORM = " UNION ALL ".join(
+    f"SELECT description, payload FROM {table} WHERE hit = :number" for table in _TABLES
+)
 
 
 class StoredHits:
@@ -34,14 +39,16 @@ class StoredHits:
     def rows(self) -> Iterator[tuple[Any, ...]]:
         return self._database.execute(f"SELECT * FROM hits {_PERIOD} ORDER BY number", self._period_s)
 
-    def batches(self) -> Iterator[tuple[list[StoredHit], Hits | None]]:
+    def batches(self, needs_waveform: bool = False) -> Iterator[tuple[list[StoredHit], Hits | None]]:
         """Runs of hits in order of time, each with its waveforms if the store still has them."""
         descriptions = {
             number: build(Description, json.loads(text))
             for number, text in self._database.execute("SELECT number, json FROM descriptions")
         }
-        rows = self._database.execute(f"SELECT * FROM hits {_PERIOD} ORDER BY time_s, number", self._period_s)
-        records = ((dict(zip(self.columns, row, strict=True)), *self._waveform(row[0])) for row in rows)
+        query = (
+            f"SELECT *, {_IS_KEPT} AS is_kept FROM hits {_PERIOD} AND is_kept >= ? ORDER BY time_s, number"
+        )
+        records = map(self._record, self._database.execute(query, (*self._period_s, needs_waveform)))
         for (number, size), run in groupby(records, key=lambda record: (record[1], len(record[2]))):
             while part := list(islice(run, min(_BATCH_HITS, _BATCH_VALUES // (size + 1) + 1))):
                 stored = [hit for hit, _, _ in part]
@@ -51,12 +58,11 @@ class StoredHits:
                 hits = hits_from(descriptions[number], [payload for _, _, payload in part])
                 yield stored, replace(hits, time_s=np.array([hit["time_s"] for hit in stored]))
 
-    def _waveform(self, number: int) -> tuple[int | None, bytes]:
-        query = " UNION ALL ".join(
-            f"SELECT description, payload FROM {table} WHERE hit = :number"
-            for table in ("waveforms", "evidence")
-        )
-        return self._database.execute(query, {"number": number}).fetchone() or (None, b"")
+    def _record(self, row: tuple[Any, ...]) -> tuple[StoredHit, int | None, bytes]:
+        """A hit, the number of its description, and its payload."""
+        *values, is_kept = row
+        kept = self._database.execute(_WAVEFORM, {"number": row[0]}).fetchone() if is_kept else (None, b"")
+        return dict(zip(self.columns, values, strict=True)), kept[0], kept[1]
 
 
 @contextmanager

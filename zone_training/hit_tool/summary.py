@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from edge.node.messages import printable
 from firmware_bridge.hits import TEXT_COLUMNS, Hits
 
 _MOST_NAMES = 24
@@ -52,11 +53,6 @@ def tally(names: np.ndarray) -> str:
     ordered = sorted(counts, key=lambda name: (not name, name.zfill(12) if name.isdecimal() else name))
     listed = [f"{printable(name) or 'unlabelled'} ({counts[name]:,})" for name in ordered[:_MOST_NAMES]]
     return ", ".join(listed) + (f" and {len(counts) - _MOST_NAMES} more" if len(counts) > _MOST_NAMES else "")
-
-
-def printable(name: str) -> str:
-    """A name must not be able to steer the terminal."""
-    return name if name.isprintable() else ascii(name)
 
 
 def time_unit(seconds: float) -> tuple[float, str]:

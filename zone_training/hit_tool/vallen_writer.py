@@ -1,27 +1,24 @@
-"""Hits as a Vallen pridb and tradb. vallenae makes the tables, but would commit each row on its own."""
+"""Hits as the rows of a Vallen pridb and tradb. vallenae would commit each row on its own."""
 
 import sqlite3
-import uuid
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from vallenae.io import PriDatabase, SetType, TraDatabase
+from vallenae.io import SetType
 
 from edge.features import measure
 from edge.node.messages import iso_time
 from edge.schema import require
-from firmware_bridge.errors import UserError
+from firmware_bridge.hit_arrays import extremes
 from firmware_bridge.hits import Hits, volts_from_db
 from zone_training.hit_tool import measures
 from zone_training.hit_tool.stored import StoredHit, StoredHits
 from zone_training.hit_tool.summary import counted
-from zone_training.importers.capture import say
+from zone_training.hit_tool.vallen_databases import new_databases
 from zone_training.importers.vallen import UNCALIBRATED_KEY
+from zone_training.progress import say
 
 _TICKS_PER_S = 1e7  # vallenae's time base
 _UNIX_TIME_S = 1e8  # later times are dates, and are written from the first hit
@@ -35,11 +32,13 @@ def write_hits(output: Path, hits: Hits) -> str:
         say("The hits have no times, so they are written 1 s apart")
         hits = replace(hits, time_s=np.arange(len(hits), dtype=float))
     assert hits.time_s is not None
-    hits = hits if (np.diff(hits.time_s) >= 0).all() else hits[np.argsort(hits.time_s, kind="stable")]
+    order = np.argsort(hits.time_s, kind="stable")
     hits = replace(hits, acquisition=replace(hits.acquisition, threshold_db=measures.threshold_db(hits)))
-    peak_counts = max(float(hits.waveforms.max()), -float(hits.waveforms.min()))
-    with _databases(output) as writer:
-        for batch in measures.batches(hits):
+    highs, lows = extremes(hits.waveforms)
+    peak_counts = max(float(highs.max()), -float(lows.min()))
+    with new_databases(output) as databases:
+        writer = _Writer(*databases)
+        for batch in measures.batches(hits, order):
             zones, kinds = (
                 np.full(len(batch), "") if each is None else each for each in (batch.zone, batch.kind)
             )
@@ -52,7 +51,8 @@ def write_hits(output: Path, hits: Hits) -> str:
 
 def write_store(output: Path, stored: StoredHits) -> str:
     waveforms = 0
-    with _databases(output) as writer:
+    with new_databases(output) as databases:
+        writer = _Writer(*databases)
         for rows, hits in stored.batches():
             if hits is None:
                 writer.add_bare(rows)
@@ -112,26 +112,17 @@ class _Writer:
         for row, time_s in enumerate(np.asarray(hits.time_s).tolist()):
             start = self._start(time_s, labels[row])
             for channel in np.argsort(delays_s[row], kind="stable").tolist():
-                if is_heard[row, channel]:
-                    ticks, parameter = (
-                        start + round(delays_s[row, channel] * _TICKS_PER_S),
-                        self._parameter(channel + 1, count_uv),
-                    )
-                    self._records += 1
-                    self._add_hit(ticks, channel + 1, parameter, *by_hit[row][channel], self._records)
-                    record = (
-                        ticks,
-                        self._records,
-                        parameter,
-                        channel + 1,
-                        pretrigger,
-                        by_hit[row][channel][0],
-                        rate_hz,
-                    )
-                    self.tradb.execute(
-                        "INSERT INTO tr_data VALUES (NULL, ?, ?, 0, ?, ?, ?, ?, ?, ?, 0, ?)",
-                        (*record, hits.samples, counts[row, channel].tobytes()),
-                    )
+                if not is_heard[row, channel]:
+                    continue
+                ticks = start + round(delays_s[row, channel] * _TICKS_PER_S)
+                parameter, measured = self._parameter(channel + 1, count_uv), by_hit[row][channel]
+                self._records += 1
+                self._add_hit(ticks, channel + 1, parameter, *measured, self._records)
+                record = (ticks, self._records, parameter, channel + 1, pretrigger, measured[0], rate_hz)
+                self.tradb.execute(
+                    "INSERT INTO tr_data VALUES (NULL, ?, ?, 0, ?, ?, ?, ?, ?, ?, 0, ?)",
+                    (*record, hits.samples, counts[row, channel].tobytes()),
+                )
 
     def add_bare(self, rows: list[StoredHit]) -> None:
         """Hits whose waveforms are gone. The store does not say which channel was the loudest."""
@@ -179,42 +170,3 @@ class _Writer:
 def _energy_unit(count_uv: float) -> float:
     """In eu: one count for one tick."""
     return (count_uv * 1e-6) ** 2 / _TICKS_PER_S * 1e14
-
-
-@contextmanager
-def _databases(output: Path) -> Iterator[_Writer]:
-    """Both files appear only once both are whole."""
-    paths = [output.with_suffix(suffix) for suffix in (".pridb", ".tradb")]
-    for path in paths:
-        # An instrument's own files have these endings too, and cannot be made again.
-        require(not path.exists(), f"{path} exists; remove it, or give another name")
-    output.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".partial-", dir=output.parent) as folder:
-        partials = [Path(folder, f"hits{path.suffix}") for path in paths]
-        try:
-            with ExitStack() as stack:
-                PriDatabase.create(str(partials[0]))
-                TraDatabase.create(str(partials[1]))
-                pridb, tradb = (
-                    stack.enter_context(closing(sqlite3.connect(partial))) for partial in partials
-                )
-                for database in (pridb, tradb):
-                    database.execute("PRAGMA journal_mode = OFF")
-                yield _Writer(pridb, tradb)
-                _finish(pridb, tradb)
-        except sqlite3.OperationalError as error:
-            raise UserError(f"{output}: cannot write it ({error})") from None
-        for partial, path in zip(partials, paths, strict=True):
-            partial.replace(path)
-
-
-def _finish(pridb: sqlite3.Connection, tradb: sqlite3.Connection) -> None:
-    pridb_id, tradb_id = (f"{{{uuid.uuid4()}}}".upper() for _ in range(2))
-    for database, prefix, facts in (
-        (pridb, "ae", {"FileID": pridb_id}),
-        (tradb, "tr", {"FileID": tradb_id, "ReferenceID": pridb_id}),
-    ):
-        sets, records = database.execute(f"SELECT count(*), count(TRAI) FROM {prefix}_data").fetchone()
-        entries = (facts | {"ValidSets": sets, "TRAI": records}).items()
-        database.executemany(f"INSERT OR REPLACE INTO {prefix}_globalinfo VALUES (?, ?)", entries)
-        database.commit()

@@ -1,1 +1,1 @@
-"""From instruments' files to a hit file (docs/import.md)."""
+"""From instruments' files to a hit file (docs/hits.md)."""

@@ -10,7 +10,6 @@ import numpy as np
 
 from edge.schema import require, suggestion
 from firmware_bridge.errors import UserError
-from firmware_bridge.hit_file import load_hits
 from firmware_bridge.hits import MAX_CHANNELS
 from zone_training.importers.capture import (
     Capture,
@@ -19,25 +18,15 @@ from zone_training.importers.capture import (
     Settings,
     captures_of,
     numbered,
-    say,
+    require_room,
 )
+from zone_training.importers.mapped import Mapped, open_hits
 from zone_training.importers.units import even_step, is_axis
+from zone_training.progress import say
 
 AXES = ("hits", "channels", "samples")
 _BLOCK_VALUES = 1 << 20
 _AXIS_PROBE = 4096
-
-
-class _Mapped:
-    """An .npy file. It is mapped anew for each read, so that the pages read do not stay in memory."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        array = np.load(path, mmap_mode="r", allow_pickle=False)
-        self.shape, self.dtype = array.shape, array.dtype
-
-    def __getitem__(self, part: tuple[slice, ...]) -> np.ndarray:
-        return np.array(np.load(self._path, mmap_mode="r", allow_pickle=False)[part])
 
 
 class _Reversed:
@@ -52,7 +41,8 @@ class _Reversed:
 
 def read(path: Path, options: ImportOptions) -> Iterator[Capture]:
     if path.suffix.lower() == ".npz" and _is_hit_file(path):
-        yield from captures_of(load_hits(path))
+        with open_hits(path, path) as hits:
+            yield from captures_of(hits)
         return
     with _variables(path) as variables:
         numbers = {name: each for name, each in variables.items() if each.dtype.kind in "iuf"}
@@ -77,7 +67,8 @@ def _is_hit_file(path: Path) -> bool:
 @contextmanager
 def _variables(path: Path) -> Iterator[Mapping[str, Any]]:
     if path.suffix.lower() == ".npy":
-        yield {path.stem: _Mapped(path)}
+        with path.open("rb") as file:
+            yield {path.stem: Mapped(file)}
     elif path.suffix.lower() == ".npz":
         with np.load(path, allow_pickle=False) as archive:
             yield dict(archive)
@@ -178,6 +169,9 @@ def array_captures(
             settings,
         )
         return
+    if not (options.cut or options.samples or options.channels):
+        values = sizes["hits"] * len(settings.channels) * sizes["samples"]
+        require_room(values * (4 if array.dtype.kind == "f" else 2))
     count = max(1, _BLOCK_VALUES // (sizes["channels"] * sizes["samples"]))
     for start in range(0, sizes["hits"], count):
         for samples in block(slice(start, start + count), rows, slice(None)):

@@ -10,10 +10,11 @@ import numpy as np
 
 from edge.schema import require
 from firmware_bridge.hit_file import MAX_UNPACKED_BYTES, save_in_parts
-from firmware_bridge.hits import MAX_CHANNELS, MAX_SAMPLES, TEXT_COLUMNS, Acquisition, Hits
-from zone_training.importers.capture import ImportOptions, Settings, numbered, say
+from firmware_bridge.hits import MAX_SAMPLES, TEXT_COLUMNS, Acquisition, Hits
+from zone_training.importers.capture import ImportOptions, Settings, numbered, require_few_channels
 from zone_training.importers.settle import RATE_TOLERANCE
 from zone_training.importers.spool import Event, Piece, Spool
+from zone_training.progress import say
 
 _BLOCK_VALUES = 1 << 20
 _MOST_PADDING = 4  # a few very long records must not multiply the size of all the others
@@ -51,10 +52,7 @@ def save_events(path: Path, spool: Spool, events: list[Event], options: ImportOp
 def _channels(events: list[Event], present: set[int]) -> dict[int, int]:
     """The row of each of the instrument's channels."""
     numbers = tuple(sorted(present))
-    require(
-        len(numbers) <= MAX_CHANNELS,
-        f"there are {len(numbers)} channels, and the limit is {MAX_CHANNELS}; see --channel and --axes",
-    )
+    require_few_channels(len(numbers))
     if numbers != numbered(len(numbers)):
         say(
             "Channels are renumbered: "
@@ -110,14 +108,11 @@ def _acquisition(sources: list[Piece], pretrigger: int | None) -> tuple[Acquisit
         )
     settings = [piece.settings for piece in sources]
     scale = _shared(each.volts_per_count for each in settings)
-    threshold_db, band_hz = (
-        _shared(each.threshold_db for each in settings),
-        _shared(each.band_hz for each in settings),
-    )
+    threshold_db = _shared(each.threshold_db for each in settings)
+    band_hz = _shared(each.band_hz for each in settings)
     is_calibrated = first.settings.gain_db is not None
-    return Acquisition(float(rate_hz), scale or 1.0, pretrigger, threshold_db, band_hz, is_calibrated), bool(
-        scale
-    )
+    acquisition = Acquisition(float(rate_hz), scale or 1.0, pretrigger, threshold_db, band_hz, is_calibrated)
+    return acquisition, bool(scale)
 
 
 def _shared(values: Iterable[Any]) -> Any:

@@ -1,22 +1,20 @@
 """What a reader gives: samples, and all that the file says about them."""
 
 import math
-import sys
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from edge.schema import require
-from firmware_bridge.hits import MAX_SAMPLES, TEXT_COLUMNS, Hits
+from firmware_bridge.hit_arrays import blocks
+from firmware_bridge.hit_file import MAX_UNPACKED_BYTES
+from firmware_bridge.hits import MAX_CHANNELS, MAX_SAMPLES, TEXT_COLUMNS, Hits
 
 Labels = dict[str, Any]  # by zone, kind, group and xy_mm; only those that are known
-
-
-def say(message: str) -> None:
-    print(message, file=sys.stderr)
 
 
 @dataclass(frozen=True)
@@ -104,6 +102,27 @@ class Capture:
         return self.samples[:, start:stop]
 
 
+def require_short(samples: int) -> None:
+    require(
+        samples <= MAX_SAMPLES,
+        f"its record is past the limit of {MAX_SAMPLES:,} samples; take hits out with --cut",
+    )
+
+
+def require_room(size_bytes: int) -> None:
+    require(
+        size_bytes <= MAX_UNPACKED_BYTES,
+        f"the records pass a hit file's {MAX_UNPACKED_BYTES >> 30} GiB; take fewer, or use --samples",
+    )
+
+
+def require_few_channels(count: int) -> None:
+    require(
+        count <= MAX_CHANNELS,
+        f"there are {count} channels, and the limit is {MAX_CHANNELS}; see --channel and --axes",
+    )
+
+
 def numbered(channels: int) -> tuple[int, ...]:
     return tuple(range(1, channels + 1))
 
@@ -120,7 +139,7 @@ def captures_of(hits: Hits) -> Iterator[Capture]:
         numbered(hits.channels),
     )
     texts = {name: column.tolist() for name in TEXT_COLUMNS if (column := getattr(hits, name)) is not None}
-    for row, samples in enumerate(hits.waveforms):
+    for row, samples in enumerate(chain.from_iterable(blocks(hits.waveforms))):
         labels = {name: column[row] for name, column in texts.items() if column[row]}
         if hits.xy_mm is not None and np.isfinite(hits.xy_mm[row]).all():
             labels["xy_mm"] = tuple(hits.xy_mm[row].tolist())

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from edge.schema import require
-from zone_training.importers.capture import Capture, ImportOptions, Settings, numbered, say
+from zone_training.importers.capture import Capture, ImportOptions, Settings, numbered
 from zone_training.importers.units import VOLTS, even_step, is_axis, seconds_per, tidy_rate_hz
+from zone_training.progress import say
 
 _FEWEST_STEPS = 16
 _AT_TIME = re.compile(

@@ -8,10 +8,11 @@ import numpy as np
 
 from edge.schema import require
 from firmware_bridge.hits import volts_from_db
-from zone_training.importers.capture import Capture, ImportOptions, say
+from zone_training.importers.capture import Capture, ImportOptions
+from zone_training.progress import say
 
 DEFAULT_SAMPLES = 2048
-_BLOCK_SAMPLES = 1 << 18
+_BLOCK_SAMPLES = 1 << 16
 _PROBES, _PROBE_SAMPLES = 64, 256
 _MARGIN_DB = 17.0  # over the noise's RMS; Gaussian noise passes it about once in 10^12 samples
 
@@ -33,6 +34,7 @@ def cut(capture: Capture, options: ImportOptions, name: str) -> Iterator[Capture
     threshold = volts_from_db(threshold_db) / stated.volts_per_count
     settings = replace(stated, pretrigger=pretrigger, threshold_db=threshold_db)
     quiet = round(options.rearm_s * stated.sample_rate_hz)
+    whole_offsets = np.rint(offsets).astype(np.int64)
     whole = partial = 0
     for at in _triggers(capture, rows, offsets, threshold, quiet, samples - pretrigger):
         start = at - pretrigger
@@ -41,7 +43,7 @@ def cut(capture: Capture, options: ImportOptions, name: str) -> Iterator[Capture
             continue
         whole += 1
         record = capture.read(start, start + samples)
-        record = record - (offsets if record.dtype.kind == "f" else np.rint(offsets).astype(np.int64))
+        record = record - (offsets if record.dtype.kind == "f" else whole_offsets)
         yield Capture(record, settings, at / stated.sample_rate_hz, labels=dict(capture.labels or {}))
     at_ends = f"; left out {partial} that the start or the end cuts short" if partial else ""
     say(f"{name}: {whole} hits cross {threshold_db:g} dB{at_ends}")

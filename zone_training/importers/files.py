@@ -1,15 +1,18 @@
 """Which files to read, and with what."""
 
 import errno
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 
 from edge.schema import require
 from firmware_bridge.errors import UserError
-from zone_training.importers.capture import Capture, ImportOptions, say
+from zone_training.importers.capture import Capture, ImportOptions
+from zone_training.progress import say
 
 Reader = Callable[[Path, ImportOptions], Iterator[Capture]]
 
@@ -24,25 +27,25 @@ _READERS = {
 }
 _SYSTEM_ERRORS = (errno.ENOENT, errno.EACCES, errno.EISDIR, errno.ENOSPC, errno.EDQUOT, errno.EIO)
 _NOT_RECORDINGS = re.compile(r"\.|(readme|licen[cs]e|notes?)\b", re.IGNORECASE)
+_NUMBERS = re.compile(r"(\d+)")
 
 
-def find_files(given: list[Path], skipped: list[Path]) -> list[Path]:
-    """The files in the order given, each once. A folder stands for its recordings, but for `skipped`."""
-    skipped = [path.resolve() for path in skipped]
-    found: dict[Path, Path] = {}
+def find_files(given: list[Path], output: Path, labels: Path | None) -> list[Path]:
+    """The files in the order given, each once. A folder stands for its recordings."""
+    table, own = labels and os.path.realpath(labels), os.path.realpath(output)
+    found: dict[str, Path] = {}
     for path in given:
         require(path.exists(), f"{path}: no such file or folder")
-        for file in _inside(path) if path.is_dir() else [_recording(path)]:
-            if (real := file.resolve()) not in skipped or file == path:
+        files = _inside(path) if path.is_dir() else [(file := _recording(path), os.path.realpath(file))]
+        for file, real in files:
+            if real != table and (real != own or file == path):
                 found.setdefault(real, file)
     require(found, f"{given[0]}: it holds no recordings; their names end in {', '.join(_READERS)}")
     return list(found.values())
 
 
 def read(path: Path, options: ImportOptions) -> Iterator[Capture]:
-    module, function = _READERS[path.suffix.lower()]
-    reader: Reader = getattr(import_module(f"{__package__}.{module}"), function)
-    return reader(path, options)
+    return _reader(path.suffix.lower())(path, options)
 
 
 @contextmanager
@@ -58,16 +61,42 @@ def naming(path: Path) -> Iterator[None]:
         raise UserError(f"{path}: damaged, or not what its name says ({error}); save it again") from None
 
 
-def _inside(folder: Path) -> list[Path]:
-    files = [path for path in folder.rglob("*") if path.is_file() and not _NOT_RECORDINGS.match(path.name)]
-    if others := {path.suffix.lower() for path in files} - {*_READERS, ".pridb", ".tdms_index"}:
-        endings = ", ".join(sorted(each or "nothing" for each in others))
-        say(f"{folder}: passed over files that end in {endings}")
-    return sorted((path for path in files if path.suffix.lower() in _READERS), key=_natural_order)
+@cache
+def _reader(ending: str) -> Reader:
+    module, function = _READERS[ending]
+    return getattr(import_module(f"{__package__}.{module}"), function)
+
+
+def _inside(top: Path) -> list[tuple[Path, str]]:
+    """Each recording under a folder, with its real path. Resolving a path is slow, so only links are."""
+    files, endings, folders = [], set(), [top]
+    for folder in folders:
+        if not os.access(folder, os.R_OK | os.X_OK):
+            say(f"{folder}: passed over, as it cannot be read")
+            continue
+        real = os.path.realpath(folder)
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(folder / entry.name)
+                elif entry.is_file() and not _NOT_RECORDINGS.match(entry.name):
+                    endings.add(ending := (path := folder / entry.name).suffix.lower())
+                    if ending in _READERS:
+                        files.append(
+                            (
+                                path,
+                                os.path.realpath(path)
+                                if entry.is_symlink()
+                                else f"{real}{os.sep}{entry.name}",
+                            )
+                        )
+    if others := endings - {*_READERS, ".pridb", ".tdms_index"}:
+        say(f"{top}: passed over files that end in {', '.join(sorted(each or 'nothing' for each in others))}")
+    return sorted(files, key=lambda file: _natural_order(file[0]))
 
 
 def _natural_order(path: Path) -> list[str]:
-    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", str(path).casefold())]
+    return [part.zfill(20) if part.isdecimal() else part for part in _NUMBERS.split(str(path).casefold())]
 
 
 def _recording(path: Path) -> Path:

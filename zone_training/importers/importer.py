@@ -8,12 +8,13 @@ from firmware_bridge.errors import UserError
 from firmware_bridge.hits import Hits
 from zone_training.importers import files
 from zone_training.importers.assembly import save_events
-from zone_training.importers.capture import ImportOptions, say
+from zone_training.importers.capture import ImportOptions
 from zone_training.importers.cutting import cut
 from zone_training.importers.label_table import read_labels
 from zone_training.importers.labelling import Labeller, folder_labels
 from zone_training.importers.settle import settle
 from zone_training.importers.spool import Event, Spool, open_spool
+from zone_training.progress import say
 
 _LONG_RECORD_S = 0.1
 
@@ -25,13 +26,7 @@ def import_files(given: list[Path], output: Path, options: ImportOptions) -> Hit
         codecs.lookup(options.encoding)
     except LookupError:
         raise UserError(f"--encoding {options.encoding} is unknown; try utf-8, cp1252 or utf-16") from None
-    table_paths = [options.labels] if options.labels else []
-    paths = files.find_files(given, [output, *table_paths])
-    paths = [
-        path
-        for path in paths
-        if not any(path.name == each.name and path.samefile(each) for each in table_paths)
-    ]
+    paths = files.find_files(given, output, options.labels)
     require(
         not (output.exists() and any(output.samefile(path) for path in paths)),
         f"-o {output} is one of the files to import; give another name",
@@ -63,7 +58,7 @@ def _read(path: Path, spool: Spool, options: ImportOptions) -> None:
     for count, capture in enumerate(files.read(path, options), 1):
         capture.settings = settings = settle(capture.settings, options)
         for hit in cut(capture, options, str(path)) if options.cut else [capture]:
-            spool.add(path, hit, hit.settings)
+            spool.add(path, hit)
         is_long = capture.length > max(1 << 14, _LONG_RECORD_S * (settings.sample_rate_hz or 0))
         if count == 1 and is_long and not (options.cut or settings.is_triggered):
             say(f"{path}: taken whole, as one record; --cut takes the hits out of it")

@@ -4,6 +4,7 @@ import csv
 import difflib
 import io
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -12,8 +13,9 @@ from edge.schema import require
 from firmware_bridge.errors import UserError
 from firmware_bridge.hits import TEXT_COLUMNS
 from zone_training.hit_tool.sheets import as_typed
-from zone_training.importers.capture import Labels, say
+from zone_training.importers.capture import Labels
 from zone_training.importers.text_table import NUMBER, plain_number, require_text
+from zone_training.progress import say
 
 KEYS = ("file", "hit", "index", "time_s", "start_s", "end_s", "cluster")
 LABELS = (*TEXT_COLUMNS, "x_mm", "y_mm")
@@ -53,21 +55,27 @@ def read_labels(path: Path, encoding: str) -> LabelTable:
         ) from None
     require_text(text)
     delimiter, header_line = _find_header(text)
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    try:
-        lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-    except csv.Error as error:
-        raise UserError(f"line {reader.line_num}: {error}; is a quotation mark unclosed?") from None
-    header, *body = [(line, cells) for line, cells in lines if line >= header_line and any(cells)]
-    columns = _columns(header[1], path)
-    records = [
-        (line, _record(line, cells, columns, len(header[1]))) for line, cells in body if cells != header[1]
-    ]
+    lines = _lines(text, delimiter, header_line)
+    _, titles = next(lines)
+    columns = _columns(titles, path)
+    records = [(line, _record(line, cells, columns, len(titles))) for line, cells in lines if cells != titles]
     require(records, "it has no rows")
     _check_decimal_marks(records, delimiter)
-    rows = [_row(line, record) for line, record in records]
-    times = [Decimal(plain_number(record["time_s"])) for _, record in records if "time_s" in record]
-    return LabelTable(rows, 10.0 ** min([int(time.as_tuple().exponent) for time in times] + [0]))
+    times = (Decimal(plain_number(record["time_s"])) for _, record in records if "time_s" in record)
+    time_step_s = 10.0 ** min(0, min((int(time.as_tuple().exponent) for time in times), default=0))
+    records.reverse()  # so that each can be dropped as its row is made
+    return LabelTable([_row(*records.pop()) for _ in range(len(records))], time_step_s)
+
+
+def _lines(text: str, delimiter: str, first: int) -> Iterator[tuple[int, list[str]]]:
+    """The number and the cells of each line that has any, from the `first` on."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for cells in reader:
+            if reader.line_num >= first and any(cells := [cell.strip() for cell in cells]):
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise UserError(f"line {reader.line_num}: {error}; is a quotation mark unclosed?") from None
 
 
 def _name(title: str) -> str:

@@ -55,10 +55,13 @@ class Labeller:
             for path in {piece.path for piece in event.pieces}:
                 by_path[path].append(event)
         self._scopes = {path: _Scope(each) for path, each in by_path.items()}
-        self._paths: dict[str, list[Path]] = defaultdict(list)
-        for path in by_path if any(row.file for row in table.rows) else ():
+        self._paths: dict[tuple[str, ...], list[Path]] = defaultdict(list)  # by name, then folder by folder
+        depth = max((len(_parts(row.file)) for row in table.rows if row.file), default=0)
+        for path in by_path if depth else ():
+            folders = [part.casefold() for part in path.absolute().parts[-2::-1]]
             for name in {path.name.casefold(), path.stem.casefold()}:
-                self._paths[name].append(path)
+                for count in range(min(depth, 1 + len(folders))):
+                    self._paths[name, *folders[:count]].append(path)
         indexes = {row.numbers["index"] for row in table.rows if "index" in row.numbers}
         require(
             not indexes
@@ -118,14 +121,13 @@ class Labeller:
         return scope.events
 
     def _scope(self, name: str) -> _Scope:
-        parts = name.replace("\\", "/").casefold().removesuffix(".pridb").split("/")
-        paths = self._paths.get(parts[-1], [])
-        require(paths, f"'{name}' is not among the files that gave hits")
-        for depth in range(2, len(parts) + 1):
-            if len(paths) > 1:
-                paths = [path for path in paths if _folder(path, depth) == parts[-depth]]
+        parts = _parts(name)
+        require(parts[:1] in self._paths, f"'{name}' is not among the files that gave hits")
+        for depth in range(1, len(parts) + 1):
+            if len(paths := self._paths.get(parts[:depth], [])) < 2:
+                break
         require(
-            len(paths) == 1, f"several files are called '{parts[-1]}'; write the folder and the ending too"
+            len(paths) == 1, f"several files are called '{parts[0]}'; write the folder and the ending too"
         )
         return self._scopes[paths[0]]
 
@@ -154,8 +156,9 @@ def _names_hits(row: Row) -> bool:
     return bool(row.file or row.numbers.keys() - {"x_mm", "y_mm"})
 
 
-def _folder(path: Path, depth: int) -> str:
-    return "".join(path.absolute().parts[-depth:][:1]).casefold()
+def _parts(file: str) -> tuple[str, ...]:
+    """Its name, and then its folders, outwards."""
+    return tuple(file.replace("\\", "/").casefold().removesuffix(".pridb").split("/"))[::-1]
 
 
 def _require_one_clock(events: list[Event]) -> None:

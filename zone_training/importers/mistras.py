@@ -16,7 +16,8 @@ from typing import BinaryIO
 import numpy as np
 
 from edge.schema import require
-from zone_training.importers.capture import Capture, ImportOptions, Settings, say
+from zone_training.importers.capture import Capture, ImportOptions, Settings
+from zone_training.progress import say
 
 _HITS, _CONTINUED, _SETUP, _WAVEFORM = (1, 10), 8, 42, 173
 _FEATURES, _PREAMPLIFIER, _THRESHOLD, _GAIN = 5, 20, 22, 23  # within a setup

@@ -12,9 +12,15 @@ from typing import BinaryIO
 import numpy as np
 
 from edge.schema import require
-from firmware_bridge.hit_file import MAX_UNPACKED_BYTES
-from firmware_bridge.hits import MAX_SAMPLES
-from zone_training.importers.capture import Capture, ImportOptions, Labels, Settings
+from zone_training.importers.capture import (
+    Capture,
+    ImportOptions,
+    Labels,
+    Settings,
+    require_few_channels,
+    require_room,
+    require_short,
+)
 
 
 @dataclass(slots=True)
@@ -54,28 +60,23 @@ class Spool:
         self._tests: dict[Hashable, list[Piece]] = {}
         self.channels_seen: set[int] = set()
 
-    def add(self, path: Path, capture: Capture, settings: Settings) -> None:
-        self.channels_seen.update(settings.channels)
-        rows, settings = _chosen(settings, self._options.channels)
+    def add(self, path: Path, capture: Capture) -> None:
+        self.channels_seen.update(capture.settings.channels)
+        rows, settings = _chosen(capture.settings, self._options.channels)
         if not rows or not capture.length:
             return
         length = capture.length
         if self._options.samples:
             length = min(length, self._options.samples + (settings.pretrigger or 0))
-        require(
-            length <= MAX_SAMPLES,
-            f"its record has {length:,} samples, past the limit of {MAX_SAMPLES:,}; take hits out with --cut",
-        )
+        require_short(length)
+        require_few_channels(len(rows))
         samples = capture.read(0, length)
         samples = _narrowed(samples if len(rows) == len(samples) else samples[rows])
         delays_s = None if capture.delays_s is None else capture.delays_s[rows]
         clock = capture.test or path
         piece = Piece(path, clock, settings, capture.time_s, delays_s, self._size, length, samples.dtype)
         self._size += self._file.write(samples.tobytes())
-        require(
-            self._size <= MAX_UNPACKED_BYTES,
-            f"the records pass a hit file's {MAX_UNPACKED_BYTES >> 30} GiB; take fewer, or use --samples",
-        )
+        require_room(self._size)
         if capture.test is None:
             self._entries.append(Event([piece], capture.labels or {}))
         elif capture.test in self._tests:

@@ -2,15 +2,19 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from edge.schema import require, suggestion
-from zone_training.importers.capture import Capture, ImportOptions, OnDisk, Settings, numbered, say
+from zone_training.importers.capture import Capture, ImportOptions, OnDisk, Settings, numbered
 from zone_training.importers.units import VOLTS, seconds_per, tidy_rate_hz
+from zone_training.progress import say
+
+_WINDOW_SAMPLES = 1 << 17
 
 
 def read_wav(path: Path, options: ImportOptions) -> Iterator[Capture]:
@@ -29,7 +33,8 @@ def read_wav(path: Path, options: ImportOptions) -> Iterator[Capture]:
             return frames >> (32 - bits) if bits else frames
 
         yield Capture(
-            OnDisk(sound.frames, read), Settings(sound.samplerate, channels=numbered(sound.channels))
+            _buffered(sound.frames, read, _WINDOW_SAMPLES),
+            Settings(sound.samplerate, channels=numbered(sound.channels)),
         )
 
 
@@ -70,7 +75,20 @@ def _tdms_capture(path: Path, name: str, channels: list[Any], options: ImportOpt
     settings = Settings(
         interval_s and tidy_rate_hz(interval_s), 1.0 if all(units) else None, channels=tuple(wanted)
     )
-    return Capture(OnDisk(length, read), settings)
+    # npTDMS reads a whole chunk for any part of it, and a file may be one chunk.
+    chunk_samples = len(next(channels[0].data_chunks()))
+    return Capture(_buffered(length, read, max(_WINDOW_SAMPLES, chunk_samples)), settings)
+
+
+def _buffered(length: int, read: Callable[[int, int], np.ndarray], size: int) -> OnDisk:
+    """Keeps the last few windows of `size` samples, since hits are cut from what has just been searched."""
+    window = lru_cache(4)(lambda at: read(at, min(at + size, length)))
+
+    def read_buffered(start: int, stop: int) -> np.ndarray:
+        starts = range(start // size * size, stop, size)
+        return np.concatenate([window(at)[:, max(0, start - at) : stop - at] for at in starts], axis=1)
+
+    return OnDisk(length, read_buffered)
 
 
 def _interval_s(properties: dict[str, Any]) -> float | None:

@@ -11,7 +11,7 @@ from edge.schema import require
 from firmware_bridge.errors import UserError
 from zone_training.importers import comsol
 from zone_training.importers.arrays import array_captures
-from zone_training.importers.capture import Capture, ImportOptions, Settings, numbered
+from zone_training.importers.capture import Capture, ImportOptions, Settings, numbered, require_short
 from zone_training.importers.text_table import NUMBER, Table, plain_number, read_table
 from zone_training.importers.units import VOLTS, even_step, is_axis, seconds_per, tidy_rate_hz
 
@@ -25,7 +25,8 @@ def read(path: Path, options: ImportOptions) -> Iterator[Capture]:
     if comsol.is_comsol(path):
         yield from comsol.read(path, options)
         return
-    table = read_table(path, options.encoding)
+    is_one_record = not (options.axes or options.cut or options.samples)
+    table = read_table(path, options.encoding, require_short if is_one_record else lambda _: None)
     if options.axes:
         yield from array_captures(path, table.values, None, None, options)
         return

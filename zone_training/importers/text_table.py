@@ -2,9 +2,8 @@
 
 import csv
 import re
-import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -18,7 +17,7 @@ from firmware_bridge.errors import UserError
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _HEAD_LINES = 200
 _TAIL_ROWS = 10  # of the head, which show the layout
-_BLOCK_CHARACTERS = 1 << 20
+_BLOCK_CHARACTERS = 1 << 16
 _MAX_LINE_CHARACTERS = 1 << 16
 _BLANK = ' \t\r\n,;"\x1a\xa0'
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?\d+(,\d+)?([eE][-+]?\d+)?\s*")
@@ -42,7 +41,8 @@ def plain_number(text: str) -> str:
     return text.replace(",", ".").replace("\u2212", "-").replace("\xa0", " ")
 
 
-def read_table(path: Path, encoding: str) -> Table:
+def read_table(path: Path, encoding: str, check_rows: Callable[[int], None]) -> Table:
+    """`check_rows` gets the number of rows so far, and may refuse the file before its end."""
     with path.open(encoding=encoding, errors="replace") as file:
         require_text(file.read(100))
         file.seek(0)
@@ -56,8 +56,11 @@ def read_table(path: Path, encoding: str) -> Table:
         rows = [_cells(line, delimiter) for _, line in head]
         start, columns = _body(rows)
         notes = [row[: columns[0]] for row in rows[start:] if any(row[: columns[0]])]
-        blocks = _blocks(file, head[start:], delimiter, columns)
-        return Table(rows[:start], notes, np.concatenate(list(blocks)), columns)
+        blocks, count = [], 0
+        for block in _blocks(file, head[start:], delimiter, columns):
+            blocks.append(block)
+            check_rows(count := count + len(block))
+        return Table(rows[:start], notes, np.concatenate(blocks), columns)
 
 
 def _head(file: TextIO) -> Iterator[tuple[int, str]]:
@@ -90,10 +93,10 @@ def _delimiter(lines: list[str]) -> str | None:
 def _cells(line: str, delimiter: str | None) -> list[str]:
     if delimiter is None:
         cells = re.findall(r"[^\s(\[]+(?:\s*[(\[].*?[)\]])?|[(\[].*?[)\]]", line.replace('"', " "))
+    elif '"' in line:
+        cells = [*map(str.strip, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))]
     else:
-        cells = [
-            cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-        ]
+        cells = [*map(str.strip, line.split(delimiter))]
     while cells and not cells[-1]:
         cells.pop()
     return cells
@@ -126,22 +129,21 @@ def _blocks(
     file: TextIO, first: list[tuple[int, str]], delimiter: str | None, columns: list[int]
 ) -> Iterator[np.ndarray]:
     """NumPy reads a plain block. Any other goes row by row, which is slow but can name the line at fault."""
-    block, number = [line for _, line in first], first[-1][0] + 1
-    numbers = [number for number, _ in first]
-    while block := block + file.readlines(_BLOCK_CHARACTERS):
-        added = len(block) - len(numbers)
-        numbers += range(number, number + added)
-        lines = block if delimiter == "," else "".join(block).replace(",", ".").split("\n")
+    number, filled = first[0][0], dict(first)
+    text = "".join(filled.get(at, "\n") for at in range(number, first[-1][0] + 1))
+    while text := text + file.read(_BLOCK_CHARACTERS) + file.readline():
+        lines = (text if delimiter == "," else text.replace(",", ".")).split("\n")
         try:
-            with warnings.catch_warnings(action="ignore"):  # a block may be all blank
-                values = np.loadtxt(
+            if text.strip(_BLANK):
+                yield np.loadtxt(
                     lines, delimiter=delimiter, usecols=columns, quotechar='"', comments=None, ndmin=2
                 )
         except ValueError:
-            filled = (each for each in zip(numbers, block, strict=True) if each[1].strip(_BLANK))
-            values = np.array([_row(*each, delimiter, columns) for each in filled])
-        yield values.reshape(-1, len(columns))
-        block, numbers, number = [], [], number + added
+            numbered = enumerate(text.split("\n"), number)
+            yield np.array(
+                [_row(at, line, delimiter, columns) for at, line in numbered if line.strip(_BLANK)]
+            )
+        text, number = "", number + len(lines) - 1
 
 
 def _row(number: int, line: str, delimiter: str | None, columns: list[int]) -> list[float]:
