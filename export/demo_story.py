@@ -9,9 +9,9 @@ import numpy as np
 from edge.bundle import load_bundle
 from edge.locator import LocatedHit
 from edge.schema import require
+from edge.views.text_map import LEGEND, draw_map
 from export.command import run_export
 from export.replay import replay
-from export.text_map import LEGEND, draw_map
 from firmware_bridge.hit_file import load_hits
 from firmware_bridge.hits import Hits
 

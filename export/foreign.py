@@ -51,8 +51,9 @@ def load_foreign(
     right = int((scores.argmax(axis=1) == labels).sum())
     # By default, halfway from guessing to perfect.
     least = (1 + 1 / len(spec.zones)) / 2 if min_accuracy is None else min_accuracy
-    rival = _better_spec(network, spec, hits, labels, scores)
-    if right / len(hits) < least or (rival and min_accuracy is None):
+    is_poor = right / len(hits) < least
+    rival = _better_spec(network, spec, hits, labels, scores) if is_poor or min_accuracy is None else None
+    if is_poor or rival:
         advice = rival or f"At least {least:.0%} is expected: check each setting against the training code"
         raise UserError(
             f"{spec_path} looks wrong: with it, the accuracy on {hits_path} is {right / len(hits):.1%} "
@@ -80,7 +81,8 @@ def _labelled(hits: Hits, spec: Spec, path: Path) -> tuple[Hits, np.ndarray]:
         f"{path} has the zones {strangers[:10]}, which are not among the spec's classes; use the same names",
     )
     require(not absent, f"{path} has no hit of the zones {absent[:10]}; int8 needs hits of every class")
-    return hits[rows], np.array([spec.zones.index(name) for name in names])
+    numbers = {zone: number for number, zone in enumerate(spec.zones)}
+    return hits if rows.all() else hits[rows], np.array([numbers[name] for name in names])
 
 
 def _check_scores(scores: np.ndarray, spec: Spec) -> None:

@@ -1,4 +1,4 @@
-"""The spec, which says how a model from elsewhere was trained (docs/foreign-models.md)."""
+"""The spec, which says how a model from elsewhere was trained (docs/export.md)."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -20,11 +20,11 @@ def alert(number, time_s, level, zone=None, cause=None):
     return number, time_s, json.dumps(fields | {"reason": f"reason {number}", "cause": cause})
 
 
-def write_store(folder, site, count, b_value=1.2, alerts=(), listening=((0, 10),), seed=0):
+def write_store(folder, site, count, b_value=1.2, alerts=(), listening=((0, 10),), start_s=START_S):
     """Hits of 1,000 eu at an even pace for 10 days: a third around one spot, and every tenth one noise."""
-    rng, names = np.random.default_rng(seed), np.array([*site.zone_outlines_mm, None], object)
+    rng, names = np.random.default_rng(0), np.array([*site.zone_outlines_mm, None], object)
     drawn = drawing.Drawing("pier-4", tuple(names[:-1]), ("rubbing",), site, ((0, 0), site.plate.size_mm))
-    spans = {str(days): tuple(START_S + DAY_S * day for day in days) for days in listening}
+    spans = {str(days): tuple(start_s + DAY_S * day for day in days) for days in listening}
     folder.mkdir(exist_ok=True)
     with closing(store.open_for_writing(folder / store.FILE_NAME, 1 << 20)) as database, database:
         state = {drawing.KEY: asdict(drawn)}
@@ -36,7 +36,7 @@ def write_store(folder, site, count, b_value=1.2, alerts=(), listening=((0, 10),
             xy_mm, is_noise = shares * site.plate.size_mm, numbers % 10 == 9
             columns = (
                 numbers + 1,
-                START_S + (numbers + 0.5) / count * 10 * DAY_S,
+                start_s + (numbers + 0.5) / count * 10 * DAY_S,
                 np.where(is_noise, None, names[site.zone_index(xy_mm)]),
                 *xy_mm.T,
                 np.where(is_noise, "rubbing", "crack"),

@@ -3,6 +3,7 @@
 import json
 import re
 import socket
+import sqlite3
 import tomllib
 from contextlib import closing
 from dataclasses import replace
@@ -177,6 +178,17 @@ def test_a_report_of_no_hits_is_written_and_a_mistaken_period_or_name_is_refused
         "0 hits; alerts: 0 warning, 0 critical; listening for 0%"
         in run(capsys, "report", tmp_path, *report, "--since", "24h")[1]
     )
+
+
+def test_a_report_counts_hits_that_have_no_position_kind_or_features(tmp_path, capsys):
+    write_store(tmp_path, GRID_SITE, 10)
+    with closing(sqlite3.connect(tmp_path / "store.sqlite")) as database, database:
+        database.execute(
+            "UPDATE hits SET x_mm = NULL, kind = NULL, amplitude_db = NULL, energy_eu = NULL WHERE number > 1"
+        )
+    assert "10 hits" in run(capsys, "report", tmp_path, "-o", tmp_path / "r.html")[1]
+    page = (tmp_path / "r.html").read_text()
+    assert page.count("<circle") == 1 and "By kind: 1 crack." in page
 
 
 @pytest.mark.parametrize("truth", [0.6, 1.0, 2.0])

@@ -13,7 +13,7 @@ from edge.recording.breaks import Break, Presses, RejectedError, pick_break
 from edge.recording.plan import Target
 from edge.recording.sources import Source
 from edge.site import Site
-from export.text_map import draw_map
+from edge.views.text_map import draw_map
 
 KEYS = "Type u and Enter to undo a break, s to skip a point, q to stop."
 

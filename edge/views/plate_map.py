@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from edge import geometry
 from edge.geometry import Outline, Point
 from edge.node.drawing import Drawing
 from edge.node.rules import CLEAR
-from edge.site import Site
+from edge.site import MAX_ZONES, Site
 from edge.views.markup import Markup, joined, note, tag
 
 _WIDTH, _MOST_HEIGHT, _MARGIN = 360.0, 420.0, 14.0
@@ -97,14 +98,20 @@ class _Plan:
             yield tag("path", tag("title", f"sensor {number}"), d=diamond, class_="sensor")
 
     def _label(self, zone: str, outline: Outline, counts: Mapping[str, int]) -> Markup:
-        """In the zone's upper left, which for a slanted zone is not that of the box around it."""
-        low, size = np.min(outline, axis=0), np.ptp(outline, axis=0)
-        points = low + geometry.grid_points(tuple(size), 40, 40)
-        inside = points[geometry.contains(outline, points)]
-        corner = inside[(inside[:, 1] - inside[:, 0]).argmax()] if len(inside) else low + size / 2
-        (x, y), room = self._place(corner), (low[0] + size[0] - corner[0]) * self._scale
+        corner_mm, room_mm = _label_place(outline)
+        (x, y), room = self._place(corner_mm), room_mm * self._scale
         text = _fitted(zone, counts.get(zone, 0), room)
         return tag("text", text, x=x + 1, y=y + 10, class_="name")
+
+
+@lru_cache(maxsize=MAX_ZONES)
+def _label_place(outline: Outline) -> tuple[list[float], float]:
+    """A zone's upper left, which for a slanted zone is not that of the box around it; and the room there."""
+    low, size = np.min(outline, axis=0), np.ptp(outline, axis=0)
+    points = low + geometry.grid_points(tuple(size), 40, 40)
+    inside = points[geometry.contains(outline, points)]
+    corner = inside[(inside[:, 1] - inside[:, 0]).argmax()] if len(inside) else low + size / 2
+    return corner.tolist(), float(low[0] + size[0] - corner[0])
 
 
 def _tiles(levels: Mapping[str, str], counts: Mapping[str, int]) -> Markup:

@@ -13,7 +13,7 @@ from edge.node.commands import subject
 from edge.node.drawing import Drawing
 from edge.node.rules import CLEAR, CRITICAL, WARNING
 from edge.schema import build
-from edge.views.words import span, unix_s
+from edge.views.words import short, span, unix_s
 
 _RECENT_ALERTS = 8
 _LATE_S = 15.0
@@ -64,6 +64,7 @@ class Snapshot:
         if not (health := self.health):
             return facts
         counters, disk, age_s = health["counters"], health["disk"], self.time_s - unix_s(health["time"])
+        unsent = health["backlog"]["alerts"]
         return [
             ("Node", f"{self.status}; it last reported {span(age_s)} ago"),
             ("Uptime", span(health["uptime_s"] + age_s * self.is_running)),
@@ -71,10 +72,10 @@ class Snapshot:
             ("Noise", "unknown" if health["noise_db"] is None else f"{health['noise_db']:.0f} dB"),
             ("Coupling", f"{health['coupling']}: {health['coupling_note']}"),
             ("This run", "{hits:,} hits; {lost_hits:,} lost, {clipped_hits:,} clipped".format(**counters)),
-            ("Outbox", f"{health['backlog']['alerts']:,} unsent alerts"),
+            ("Outbox", f"{unsent:,} unsent alert{'s' * (unsent != 1)}"),
             (
                 "Store",
-                f"{disk['store_mb']:,.0f} of {disk['limit_mb']:,.0f} MB; {disk['free_mb']:,.0f} MB free",
+                f"{short(disk['store_mb'])} of {disk['limit_mb']:,.0f} MB; {disk['free_mb']:,.0f} MB free",
             ),
             ("Model", f"{health['model_version']} on {health['runtime']}"),
         ]
