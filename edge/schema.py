@@ -22,6 +22,12 @@ MAX_TOML_BYTES = 1 << 20
 _EXPECTED = {float: "a number", int: "a whole number", str: "text in quotes", bool: "true or false"}
 
 
+class _UnknownKey(UserError):
+    def __init__(self, message: str, key: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
 def read_toml(schema: type[T], path: Path) -> T:
     """Read a file that a user typed."""
     if path.stat().st_size > MAX_TOML_BYTES:
@@ -40,7 +46,13 @@ def read_toml(schema: type[T], path: Path) -> T:
 
 def build(schema: type[T], value: object, where: str = "") -> T:
     """Check `value` against a type and convert it. Keys and fixed choices may be in any letter case."""
-    return _build(schema, value, where)
+    try:
+        return _build(schema, value, where)
+    except _UnknownKey as error:
+        # In TOML, a line added at the end of the file falls into the last table.
+        if dataclasses.is_dataclass(schema) and error.key in typing.get_type_hints(schema):
+            raise UserError(f"{error} (or move it above the first [table])") from None
+        raise
 
 
 def require(condition: object, message: str) -> None:
@@ -97,7 +109,7 @@ def _build_dataclass(schema: Any, table: dict[str, object], where: str) -> Any:
     for typed_key, item in table.items():
         key = typed_key.lower()
         if key not in hints:
-            raise UserError(f"unknown key '{prefix}{typed_key}'; {suggestion(key, hints)}")
+            raise _UnknownKey(f"unknown key '{prefix}{typed_key}'; {suggestion(key, hints)}", key)
         require(key not in values, f"'{prefix}{key}' is given twice; remove one")
         values[key] = _build(hints[key], item, prefix + key)
     for field in dataclasses.fields(schema):

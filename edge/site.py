@@ -90,8 +90,9 @@ class Site:
             return self.material
         name = "-".join((self.plate.material or "").lower().split())
         if name not in MATERIALS:
+            hint = suggestion(name, MATERIALS)
             raise UserError(
-                f"plate.material '{name}' is not known; {suggestion(name, MATERIALS)} "
+                f"plate.material '{name}' is not known; {hint}{'' if hint.endswith('?') else '.'} "
                 "For another isotropic material, give its constants in a [material] table. "
                 "Composites cannot be simulated: train with --hits alone"
             )

@@ -46,7 +46,7 @@ def test_repeats_are_recognized_in_int8_and_other_places_get_no_zone(fit, tmp_pa
     status, summary, progress = fit(HITS)
     assert status == 0
     assert "12 of 12" in summary and "repeat 4 points, so this shows only" in summary
-    assert "100%" in progress
+    assert "100%" in progress and "too low" not in summary
     locator = locator_for(tmp_path / "model")
     fresh = lead_breaks(PLATE, np.tile(POINTS, (5, 1)), seed=1)
     assert np.array_equal(zones(locator.locate(fresh)), fresh.zone)
@@ -78,7 +78,7 @@ def test_groups_are_kept_apart_so_that_a_leak_cannot_flatter_the_estimate(fit):
     hits = replace(hits, zone=labels, xy_mm=None, group=np.repeat(["may", "june"], 8))
     summary = fit(hits, "--arch", "matched", "--effort", "0.1")[1]
     assert "with groups held out: 0 of 16" in summary
-    assert "If they repeat a few points" in summary
+    assert "If they repeat a few points" in summary and "too low to rely on" in summary
 
 
 def test_hits_that_cover_their_zones_are_judged_on_new_positions(fit, tmp_path):

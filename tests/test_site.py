@@ -97,6 +97,8 @@ def test_a_material_is_found_in_any_letter_case_or_given_by_its_constants(read):
         ('"aluminium"', '"aluminium"\nedges = {left = "clampd"}', "plate.edges.left.*did you mean 'clamped'"),
         ("[zones]", "[[holes]]\nposition_mm = [22, 37]\ndiameter_mm = 9\n[zones]", "is in a hole"),
         ("[zones]", "[[holes]]\nposition_mm = [22, 37]\n[zones]", r"holes\[1\]: give position_mm with"),
+        ("384", "384\nformat_version = 1", r"'acquisition.format_version'.*above the first \[table\]"),
+        ("aluminium", "Al 6061", r"brass, glass\. For another"),
         ("[plate]", "format_version = 2\n[plate]", "upgrade aezone"),
     ],
 )

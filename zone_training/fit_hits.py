@@ -22,6 +22,8 @@ from zone_training.progress import progress_bar
 from zone_training.recordings import NO_ZONE, Recordings, as_hits, by_kind, joined
 
 _GOOD_ENOUGH = 0.9  # matched filters that do this well need no rival
+_USABLE = 0.8
+_POOR = "That is too low to rely on. Record more hits in each zone, use fewer zones, or give a --site."
 _RIVAL_FOLDS = 2
 _JUDGED_COPIES = 600
 _EXPORTED_KIND_COPIES = 200
@@ -116,6 +118,7 @@ class HitsFit:
             f"Trained the {design.arch} network on {len(self._recordings)} hits in {len(self._zones)} zones.",
             f"Cross-validated accuracy, with {folds.held_out} held out: {result}.",
             folds.caveat,
+            _POOR if np.nanmean(trial.right) < _USABLE else "",
         ]
         readout = Readout(has_unknown=True, temperature=temperature, min_confidence=MIN_CONFIDENCE)
         return _Zones(design, [network.deployable()], readout, summary)

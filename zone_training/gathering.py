@@ -99,7 +99,11 @@ def _texts(column: np.ndarray | None, hits: Hits) -> np.ndarray:
 def _zone_names(labels: np.ndarray, files: HitFiles) -> tuple[str, ...]:
     source = ", ".join(map(str, files))
     counts = Counter(labels[labels != ""].tolist())
-    require(counts, f"{source}: no hit has a zone label; add a 'zone' array, or give positions and a --site")
+    require(
+        counts,
+        f"{source}: no hit has a zone label; add them with edge-hits import --labels, "
+        "or give positions and a --site",
+    )
     require(
         len(counts) > 1, f"{source}: every hit is in zone '{next(iter(counts))}'; record at least two zones"
     )

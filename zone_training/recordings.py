@@ -63,7 +63,7 @@ def by_kind(recordings: Recordings) -> tuple[Recordings, tuple[str, ...]]:
     """The hits that have a kind, numbered by it in place of their zone; and the kinds' names."""
     named = recordings[recordings.kind != ""]
     names, index, counts = np.unique(named.kind, return_inverse=True, return_counts=True)
-    require(len(names) > 1, "the hits carry fewer than two kinds; add a 'kind' array")
+    require(len(names) > 1, "the hits carry fewer than two kinds; add them with edge-hits import --labels")
     require(len(names) <= MAX_KINDS, f"the hits have {len(names)} kinds; the limit is {MAX_KINDS}")
     require(
         counts.min() > 1,

@@ -71,9 +71,8 @@ def _solved(site: Site, window: Window) -> library.Library:
     job = job_as_drawn(site, window, 0, rng)
     near = rng.normal(np.resize(site.zone_middles_mm, (_POINTS // 2, 2)), _LANDING_MM)
     xy_mm = np.vstack([near[site.on_plate(near)], sources.scatter_points(site, _POINTS // 2, rng)])
-    probes = sources.surface_forces(xy_mm, rng) + sources.buried_cracks(
-        xy_mm, job.specimen.poisson_ratio, rng
-    )
+    probes = sources.surface_forces(xy_mm, rng)
+    probes += sources.buried_cracks(xy_mm, job.specimen.poisson_ratio, rng)
     return library.solve([replace(job, probes=probes)], "Simulating")[0]
 
 
