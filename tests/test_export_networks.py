@@ -9,6 +9,7 @@ import torch
 from edge.locator import known_answer_error, score
 from edge.preprocess import prepare
 from edge.runtimes import open_network
+from export import onnx_writer
 from export.adapt import adapted
 from export.exporter import export_model
 from export.model_folder import FloatModel
@@ -86,3 +87,14 @@ def test_onnxruntime_runs_every_layer_in_integers_and_leaves_the_scores_unrounde
     assert {"QLinearAdd", "QGemm"} <= set(operators)
     assert not {"Conv", "FusedConv", "Gemm", "Relu", "DequantizeLinear"} & set(operators)
     assert operators.count("QuantizeLinear") == 1
+
+
+def test_a_wide_grouped_convolution_gives_the_same_scores_group_by_group(tmp_path, monkeypatch):
+    model, _ = trained("grouped", tmp_path / "model.onnx")
+    split = export_model(model).bundle.networks["onnx"]
+    monkeypatch.setattr(onnx_writer, "_WIDE_GROUP", 1000)
+    whole = export_model(model).bundle.networks["onnx"]
+    assert b"Split" in split and b"Split" not in whole
+    np.testing.assert_array_equal(
+        *(score(open_network("onnx", each), CARD, UNSEEN) for each in (split, whole))
+    )

@@ -105,10 +105,15 @@ def scnn():
 def grouped():
     envelope = nn.Sequential(nn.Conv1d(1, 8, 33, stride=2, padding=16), Apply(torch.abs), nn.AvgPool1d(8))
     separable = nn.Sequential(
-        nn.Conv1d(8, 16, 5, groups=8), nn.ReLU6(), nn.Conv1d(16, 8, 5, 2, groups=2), nn.SiLU()
+        nn.Conv1d(8, 16, 5, groups=8), nn.ReLU6(), nn.Conv1d(16, 32, 5, 2, groups=2), nn.SiLU()
     )
     return nn.Sequential(
-        envelope, separable, nn.GroupNorm(2, 8), nn.Conv1d(8, CLASSES, 1), Apply(lambda x: x.amax(2))
+        envelope,
+        separable,
+        nn.Conv1d(32, 8, 1, groups=2),
+        nn.GroupNorm(2, 8),
+        nn.Conv1d(8, CLASSES, 1),
+        Apply(lambda x: x.amax(2)),
     )
 
 

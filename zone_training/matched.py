@@ -116,7 +116,7 @@ class _Deployed(nn.Module):
         channels, split = self.by_channel.groups, self.by_band.in_channels
         filters, lags = self.by_channel.out_channels // channels, 2 * int(self.by_band.padding[0]) + 1
         parts = self.by_band(inputs[:, :split])
-        power = (parts * parts).reshape(-1, channels * _BANDS, 2, filters * lags).sum(2)
+        power = (parts**2).reshape(-1, channels * _BANDS, 2, filters * lags).sum(2)
         coherent = power.sqrt().reshape(-1, channels, _BANDS, filters * lags).sum(2)
         rough = self.by_channel(inputs[:, split : split + self.by_channel.in_channels])
         both = coherent + rough.reshape(-1, channels, filters * lags)
