@@ -1,6 +1,6 @@
 """Accuracy on measured hits: train on calibration.npz with default options, score test.npz in int8.
 
-python benchmarks/accuracy_measured.py DATA, where DATA/real holds aluminium-plate and cfrp-panel.
+python -m benchmarks.accuracy_measured DATA, where DATA/real holds aluminium-plate and cfrp-panel.
 """
 
 import argparse
@@ -9,8 +9,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from scoring import Score, fit_and_export, float_right, run, score
 
+from benchmarks.scoring import Score, fit_and_export, float_right, score
+from benchmarks.timing import run
 from export.replay import replay
 
 
@@ -29,7 +30,7 @@ def measure(title: str, folder: Path, work: Path, *options: object) -> Score:
 
 
 def through_the_node(bundle: Path, path: Path) -> str:
-    located = [json.loads(line) for line in run("edge.cli", "locate", bundle, path).output.splitlines()]
+    located = [json.loads(line) for line in run("edge-node", "locate", bundle, path).output.splitlines()]
     messages = replay(bundle, path, len(located), emulator_options=["--rate", "0"])
     heard = [payload for topic, payload in messages if topic == "hit"]
     same = sum(hit.items() <= message.items() for hit, message in zip(located, heard, strict=False))

@@ -1,6 +1,6 @@
 """Accuracy anywhere on a simulated plate: from the drawing to an int8 bundle, with default options.
 
-python benchmarks/accuracy_simulated.py DATA, where DATA/simulated holds plain-plate and riveted-plate.
+python -m benchmarks.accuracy_simulated DATA, where DATA/simulated holds plain-plate and riveted-plate.
 It starts from an empty cache, takes about 40 minutes on 2 cores, and draws an error map.
 """
 
@@ -12,8 +12,8 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-from scoring import Score, fit_and_export, float_right, score
 
+from benchmarks.scoring import Score, fit_and_export, float_right, score
 from edge.conversion import delayed
 from edge.site import load_site
 from firmware_bridge.hit_file import load_hits, save_hits
@@ -34,7 +34,7 @@ def train(title: str, plate: Path, work: Path, *calibration: str) -> Path:
     bundle, fit, export = fit_and_export(model, "--site", plate / "site.toml", *options)
     print(f"\n## {plate.name}, {title}\n\n{fit.output}")
     print(
-        f"Fit {fit.seconds / 60:.1f} min and {fit.peak_gb:.1f} GB; "
+        f"Fit {fit.seconds / 60:.1f} min and {fit.peak_mb / 1000:.1f} GB; "
         f"export {export.seconds:.1f} s; {bundle.stat().st_size / 1000:.0f} kB."
     )
     print(

@@ -1,26 +1,17 @@
 """Running the real commands for the accuracy benchmarks, and scoring what they print."""
 
 import json
-import os
-import subprocess
-import sys
-import time
 from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.timing import Run, run
 from edge.decision import Decider
 from edge.preprocess import prepare
+from edge.runtimes import open_network
 from export.model_folder import load_model
 from firmware_bridge.hit_file import load_hits
-
-
-@dataclass(frozen=True)
-class Run:
-    output: str
-    seconds: float
-    peak_gb: float
 
 
 @dataclass(frozen=True)
@@ -50,28 +41,15 @@ class Score:
         return f"{right.mean():.1%} ({right.sum()} of {len(right)}) | {has_zone.mean():.1%} | {among}"
 
 
-def run(module: str, *arguments: object) -> Run:
-    start = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, "-m", module, *map(str, arguments)], stdout=subprocess.PIPE, text=True
-    )
-    assert process.stdout
-    output = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{module} {arguments} failed")
-    return Run(output, time.perf_counter() - start, usage.ru_maxrss / 1e6)
-
-
 def fit_and_export(folder: Path, *options: object) -> tuple[Path, Run, Run]:
     bundle = folder.with_suffix(".aez")
-    fit = run("zone_training.cli", "fit", *options, "-o", folder)
-    return bundle, fit, run("export.cli", "--int8", folder, "-o", bundle)
+    fit = run("edge-train", "fit", *options, "-o", folder)
+    return bundle, fit, run("edge-export", "--int8", folder, "-o", bundle)
 
 
 def score(bundle: Path, path: Path) -> Score:
     hits = load_hits(path)
-    located = [json.loads(line) for line in run("edge.cli", "locate", bundle, path).output.splitlines()]
+    located = [json.loads(line) for line in run("edge-node", "locate", bundle, path).output.splitlines()]
 
     def column(name: str) -> np.ndarray:
         return np.array([hit[name] for hit in located])
@@ -89,9 +67,6 @@ def score(bundle: Path, path: Path) -> Score:
 
 def float_right(folder: Path, path: Path) -> int:
     """How many hits the float network gets right, to set beside int8."""
-    import onnxruntime  # after `edge`, which switches its telemetry off
-
     model, hits = load_model(folder), load_hits(path)
-    session = onnxruntime.InferenceSession(model.onnx)
-    (scores,) = session.run(None, {"hits": prepare(hits, model.card.preprocessing)})
+    scores = open_network("onnx", model.onnx)(prepare(hits, model.card.preprocessing))
     return int((np.array(model.card.zones)[Decider(model.card).decide(scores).best_zone] == hits.zone).sum())

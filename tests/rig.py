@@ -185,12 +185,12 @@ class Rig(ExitStack):
         emulator.wait_to_say("ready on")
         return emulator
 
-    def command(self, name, *options, env=None, **more):
+    def command(self, name, *options, env=None, module="edge.cli", **more):
         """An edge-node command on this rig's node."""
         common = ["--config", self.config, "--name", "n", "--state", self.state]
         if name in ("run", "doctor"):
             common += ["--bundle", self.bundle, "--port", self.port]
-        return self.start([sys.executable, "-m", "edge.cli", name, *common, *options], env, **more)
+        return self.start([sys.executable, "-m", module, name, *common, *options], env, **more)
 
     def node(self, *options, env=None):
         return self.command("run", *options, env=env)
