@@ -25,8 +25,17 @@ def main(argv: list[str] | None = None) -> int:
     return run_command("edge-node", lambda: options.action(options))
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version  # too slow to load for every command
+
+        print(f"aezone {version('aezone')}")
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="edge-node", description="Locate hits, and raise alerts by zone.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="print aezone's version")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(action: Any, summary: str) -> argparse.ArgumentParser:
@@ -174,6 +183,8 @@ def _config(options: argparse.Namespace) -> "NodeConfig":
         raise UserError("a node runs on Linux; on Windows, use WSL")
     from edge.node.config import load_config
 
+    if options.config is None and os.path.exists("node.toml"):  # noqa: PTH110 (it never raises)
+        print("edge-node: node.toml here is not in use; add --config node.toml", file=sys.stderr)
     return load_config(options.config, vars(options))
 
 
@@ -188,26 +199,9 @@ def _run(options: argparse.Namespace) -> None:
 
 
 def _locate(options: argparse.Namespace) -> None:
-    import json
+    from edge.locate_command import locate_file
 
-    from edge.bundle import load_bundle
-    from edge.conversion import MismatchError
-    from edge.locator import Locator
-    from edge.node.fit import differences
-    from edge.node.messages import say
-    from firmware_bridge.hit_file import load_hits
-
-    locator = Locator(load_bundle(options.bundle), options.runtime)
-    hits = load_hits(options.file)
-    try:
-        located = locator.locate(hits)
-    except MismatchError as error:
-        raise UserError(f"{options.file} does not fit {options.bundle}: {error}") from None
-    if difference := differences(hits.acquisition, locator.card):
-        say(f"{options.file}: {difference}")
-    if not hits.acquisition.calibrated:
-        say(f"{options.file}: its amplitudes and energies are uncalibrated, as they include an unknown gain")
-    sys.stdout.writelines(f"{json.dumps(hit)}\n" for hit in located)
+    locate_file(options.bundle, options.file, options.runtime)
 
 
 def _doctor(options: argparse.Namespace) -> int:

@@ -24,7 +24,7 @@ LocatedHit = dict[str, Any]
 # The error allowed in the known answers, as a share of their spread. CPUs round int8 differently, which
 # gives a few percent; saturated arithmetic, or preprocessing that has changed, gives far more.
 KNOWN_ANSWER_TOLERANCE = 0.1
-_BATCH_SAMPLES = 1 << 16  # a batch this size stays in the CPU's cache, and bounds the memory
+_BATCH_SAMPLES = 48 << 10  # a batch this size stays in the CPU's cache, and bounds the memory
 _WORKING_BYTES = 2 << 20
 
 
@@ -41,13 +41,13 @@ class Locator:
         self._kinds = np.array([(kind.name, kind.simulated_only) for kind in self.card.readout.kinds], object)
         stated = self.card.acquisition.threshold_db
         self._threshold_db = noise.threshold_db(bundle.known_hits) if stated is None else stated
-        self.runtime_name, self._network = _first_that_works(bundle, runtime)
+        self.runtime_name, self.network = _first_that_works(bundle, runtime)
 
     def locate(self, hits: Hits) -> list[LocatedHit]:
         """A located hit for each. Raises `MismatchError` for hits that do not fit the model."""
         located = []
         for batch in batches(hits):
-            decisions = self._decider.decide(self._network(prepare(batch, self.card.preprocessing)))
+            decisions = self._decider.decide(self.network(prepare(batch, self.card.preprocessing)))
             best_zones = self._zones[decisions.best_zone]
             zones = np.where(decisions.located, best_zones, None)
             confidences = (

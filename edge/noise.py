@@ -7,7 +7,7 @@ import numpy as np
 from firmware_bridge.hits import Hits
 
 _BLOCK_SAMPLES = 32
-_MARGIN_DB = 15.0  # Gaussian noise passes 5.6 times its RMS about once in 50 million samples
+MARGIN_DB = 15.0  # Gaussian noise passes 5.6 times its RMS about once in 50 million samples
 
 
 def noise_rms_volts(hits: Hits) -> float:
@@ -23,4 +23,4 @@ def threshold_db(hits: Hits) -> float:
     """The stated threshold, or else one that the noise stays under."""
     if hits.acquisition.threshold_db is not None:
         return hits.acquisition.threshold_db
-    return round(20 * math.log10(noise_rms_volts(hits) / 1e-6) + _MARGIN_DB, 1)
+    return round(20 * math.log10(noise_rms_volts(hits) / 1e-6) + MARGIN_DB, 1)

@@ -16,6 +16,7 @@ Network = Callable[[np.ndarray], np.ndarray]  # prepared hits in, a row of score
 
 _PACKAGES = {"onnx": ("onnxruntime",), "tflite": ("ai_edge_litert", "tflite_runtime")}
 RUNTIMES = tuple(_PACKAGES)
+_VALUES_AT_ONCE = 1 << 15
 INSTALL_HINTS = {
     "onnx": "install onnxruntime, which needs a 64-bit system",
     "tflite": "install ai-edge-litert, or tflite-runtime on a 32-bit system",
@@ -48,6 +49,7 @@ def onnx_session(content: bytes) -> Any:
     # For networks this small, more threads cost more than they save, and they spin while idle.
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.enable_mem_pattern = False  # it would keep a plan for every batch size that it meets
+    options.enable_cpu_mem_arena = False  # so that it can use what preprocessing has just freed
     options.log_severity_level = 4  # errors arrive as exceptions
     return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
@@ -58,7 +60,14 @@ def _open_onnx(content: bytes) -> Network:
     name, outputs = source.name, [session.get_outputs()[0].name]
     if source.shape[0] == 1:  # a network from elsewhere that works on one hit only
         return lambda inputs: np.array([session.run(outputs, {name: row[None]})[0].ravel() for row in inputs])
-    return lambda inputs: session.run(outputs, {name: inputs})[0]
+
+    def run(inputs: np.ndarray) -> np.ndarray:
+        # A network's inner results can be many times its input.
+        if inputs.size <= _VALUES_AT_ONCE or len(inputs) == 1:
+            return session.run(outputs, {name: inputs})[0]
+        return np.concatenate([run(inputs[: len(inputs) // 2]), run(inputs[len(inputs) // 2 :])])
+
+    return run
 
 
 def _open_tflite(package: str, content: bytes) -> Network:

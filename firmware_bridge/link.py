@@ -15,7 +15,7 @@ from firmware_bridge.port import LinkError, Port, stable_name
 from firmware_bridge.stream import BareHit, Event, Fault, Losses, Record
 
 _RETRY_S = 0.2
-_MAX_WAITING_BYTES = 2 << 20
+_MAX_WAITING_BYTES = 3 << 19
 _EVENT_OVERHEAD_BYTES = 256
 
 

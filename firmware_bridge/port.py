@@ -13,7 +13,7 @@ import serial
 from firmware_bridge.errors import UserError
 
 STABLE_NAMES = Path("/dev/serial/by-id")
-_MAX_READ_BYTES = 128 << 10
+_MAX_READ_BYTES = 64 << 10
 _TERMINAL_BYTES = 4096  # the most that a terminal hands over in one call
 _PTY_MAJORS = range(136, 144)
 _MENDS = {

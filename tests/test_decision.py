@@ -59,3 +59,24 @@ def test_the_temperature_undoes_overconfidence():
     logits = rng.normal(0, 2, (4000, 5))
     truth = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
     assert fit_temperature(3 * logits, np.eye(5)[truth]) == pytest.approx(3, rel=0.1)
+
+
+def test_cells_in_any_order_with_gaps_and_an_empty_zone_are_summed_as_a_plain_loop_does():
+    rng = np.random.default_rng(0)
+    cell_zones = rng.choice([-1, 0, 2, 3], 60)
+    readout = replace(CELLS.readout(), cell_zones=tuple(cell_zones), cell_xy_mm=(), has_unknown=False)
+    card = ModelCard(tuple("1234"), Acquisition(1e6, 1), Preprocessing(Window(1e6, 64)), readout)
+    shares = rng.dirichlet(np.full(60, 0.2), 200)
+    expected = np.array([[row[cell_zones == zone].sum() for zone in range(4)] for row in shares])
+    found = Decider(card).decide(np.log(shares + 1e-20))
+    assert np.array_equal(found.best_zone, expected.argmax(axis=1))
+    assert np.allclose(found.confidence, expected.max(axis=1))
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_scores_that_are_not_finite_give_no_zone(value):
+    probabilities = CELLS.targets(np.array([[10.0, 10.0]]))
+    probabilities[0, 5] = value
+    found = decide(probabilities)
+    assert (found.confidence[0], found.located[0]) == (0, False)

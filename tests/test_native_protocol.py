@@ -38,7 +38,7 @@ def hit_frame(sequence, payload=None, **fields):
 
 
 def test_the_example_in_the_manual_decodes_as_it_says():
-    page = (Path(__file__).parents[1] / "docs" / "native-protocol.md").read_text()
+    page = (Path(__file__).parents[1] / "docs" / "front-ends.md").read_text()
     example = re.search(r"```hex\n(.*?)```", page, re.DOTALL)[1]
     stream = bytes.fromhex(re.sub(r"#.*", "", example))
     (description, record), losses = decode(stream)

@@ -1,11 +1,13 @@
 """edge-node locate and run, from the emulator over a real pseudo-terminal."""
 
+import hashlib
 import json
 import subprocess
 import sys
 import time
 from dataclasses import replace
 from datetime import datetime
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -203,3 +205,24 @@ def test_the_node_ends_quietly_with_its_hits_stored_when_its_reader_leaves(rig):
 def test_help_loads_no_heavy_library(module):
     code = f"import sys, {module}; sys.exit(bool({{'numpy', 'onnxruntime', 'paho'}} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_node_without_tls_never_loads_openssl_and_can_still_load_it_later(rig):
+    broker = rig.broker().start()
+    rig.emulate(make_hits(25, only="B"))
+    node = rig.node("--mqtt", broker.url)
+    node.wait_to_say("nobody subscribes to aezone/n/alert")
+    assert "/_ssl." not in Path(f"/proc/{node.popen.pid}/maps").read_text()
+    later = (
+        "from edge.node.lean import spare_memory; spare_memory(None); import ssl, urllib.request, hashlib;"
+        "ssl.create_default_context(); urllib.request.Request; assert issubclass(ssl.SSLError, OSError);"
+        "print(hashlib.sha256(b'a').hexdigest())"
+    )
+    said = subprocess.run([sys.executable, "-c", later], capture_output=True, text=True)
+    assert (said.stdout.strip(), said.stderr) == (hashlib.sha256(b"a").hexdigest(), "")
+
+
+def test_a_node_toml_that_is_not_in_use_is_pointed_out(rig, monkeypatch, capsys):
+    monkeypatch.chdir(rig.folder)
+    assert main(["status", "--state", "nowhere"]) != 0
+    assert "add --config node.toml" in capsys.readouterr().err

@@ -16,32 +16,14 @@ from tests.rig import select, wait_for
 DESCRIPTION = Description(ACQUISITION)
 
 
-def add_hits(ledger, count, size=2048):
+def add_hits(ledger, count, size=2048, commits=True):
     numbers = range(ledger.last_hit + 1, ledger.last_hit + count + 1)
     ledger.last_hit += count
-    rows = [
-        (
-            n,
-            f"0123456789ab-{n}",
-            1.8e9,
-            "0123456789ab",
-            "A",
-            "A",
-            0.9,
-            1.5,
-            2.5,
-            None,
-            None,
-            70.1,
-            1e-5,
-            1e-4,
-            9,
-            1.5,
-        )
-        for n in numbers
-    ]
+    fields = ("A", "A", 0.9, 1.5, 2.5, None, None, 70.1, 1e-5, 1e-4, 9, 1.5)
+    rows = [(number, f"0123456789ab-{number}", 1.8e9, "0123456789ab", *fields) for number in numbers]
     ledger.add_hits(rows, [(number, Record(DESCRIPTION, 0.0, bytes(size))) for number in numbers])
-    ledger.commit()
+    if commits:
+        ledger.commit()
 
 
 def column(ledger, query):
@@ -95,6 +77,28 @@ def test_an_alert_is_not_given_out_before_it_is_on_disk(tmp_path):
         assert not ledger.alerts_after(0, 9)
         ledger.commit()
         assert ledger.alerts_after(0, 9) == [(1, 1.0, "{}")]
+
+
+def test_a_bursts_waveforms_show_only_with_their_hits_and_can_still_become_evidence(tmp_path):
+    with closing(Ledger(tmp_path, 10**8)) as ledger:
+        for count in (150, 150, 7):
+            add_hits(ledger, count, commits=False)
+        assert not column(ledger, "SELECT hit FROM waveforms")
+        ledger.add_alert(0.0, "{}", [1, 307])
+        ledger.commit()
+        assert column(ledger, "SELECT hit FROM evidence") == [1, 307]
+        assert column(ledger, "SELECT hit FROM waveforms") == list(range(2, 307))
+        assert column(ledger, "SELECT number FROM hits") == list(range(1, 308))
+
+
+def test_a_store_that_fails_in_a_burst_keeps_every_row_and_counts_the_waveforms_it_loses(tmp_path):
+    with closing(Ledger(tmp_path, 10**8)) as ledger:
+        ledger._database.execute("PRAGMA max_page_count = 100")  # as a full disk does
+        for _ in range(5):
+            add_hits(ledger, 150, commits=False)
+        ledger.commit()
+        assert column(ledger, "SELECT number FROM hits") == list(range(1, 751))
+        assert 0 < ledger.unstored_waveforms == 750 - len(column(ledger, "SELECT hit FROM waveforms"))
 
 
 def overwrite(path, at, content):

@@ -62,7 +62,8 @@ def acknowledge(config: NodeConfig, names: list[str], is_all: bool) -> str:
         found = found or [key for key, alert in standing.items() if name == subject(alert)]
         require(
             found,
-            f"'{name}' has no critical alert; " + (f"these stand:{listing}" if standing else "none stands"),
+            f"'{name}' has no critical alert; "
+            + (f"these stand:{listing}" if standing else "none stands, and warnings clear by themselves"),
         )
         chosen += found
     return _ask_or_leave(config.state_folder, {"action": "ack", "alerts": chosen})

@@ -67,7 +67,10 @@ class Courier:
             if message not in dict(self._in_flight):
                 continue  # sent before starting over
             self._progress_s = now_s
-            self.is_unheard = self._settings.wait_for_subscriber and reason.value == _NO_SUBSCRIBERS
+            is_unheard = self._settings.wait_for_subscriber and reason.value == _NO_SUBSCRIBERS
+            if is_unheard and not self.is_unheard:
+                say(f"broker {self._broker.address}: nobody subscribes to {self._topic}, so alerts wait")
+            self.is_unheard = is_unheard
             if reason.is_failure and self.refusal is None:
                 say(f"broker {self._broker.address}: it refuses alerts ({reason}); they stay in the outbox")
             self.refusal = f"it refuses alerts ({reason}); check its ACL" if reason.is_failure else None

@@ -12,8 +12,9 @@ class _NeverRaisedError(Exception):
 
 
 def spare_memory(broker_url: str | None) -> None:
-    # paho and hashlib load an HTTP client and OpenSSL, needed or not, which take 6 MB.
-    _postpone("urllib.request")
+    # paho, zipfile and hashlib load an HTTP client, compressors and OpenSSL, needed or not: 6 MB in all.
+    for name in ("urllib.request", "bz2", "lzma"):
+        _postpone(name)
     if not (broker_url or "").strip().lower().startswith("mqtts"):
         _postpone("ssl")
         if find_spec("_sha256") or find_spec("_sha2"):  # Python's own, which hashlib falls back on

@@ -18,6 +18,7 @@ _COMMIT_AFTER_S = 0.7
 _RESERVE_BYTES = 2 << 20
 _SPARED_DISK_BYTES = 16 << 20
 _MAX_UNSAVED = 50_000  # hit rows, and alerts, that wait in memory for a disk that refuses them
+_HELD_BYTES = 192 << 10  # of waveforms; in a burst, more go into the open transaction and leave memory
 _MIN_LIMIT_BYTES = 1_000_000
 
 StoreFailure = (sqlite3.Error, OSError)
@@ -34,7 +35,8 @@ class Ledger:
         self.last_hit = self.last_alert = 0
         self.settled_alerts = 0  # those up to this number may be pruned
         self._batch, self._batch_bytes = Batch(), 0
-        self._slice_bytes = min(1 << 20, limit_bytes // 24)
+        self._held_bytes = self._staged_waveforms = 0
+        self._slice_bytes = min(2 << 20, limit_bytes // 24)
         self._reserve = folder / "reserve"
         self._database = sqlite3.connect(":memory:")  # until the store is open
         try:
@@ -69,7 +71,11 @@ class Ledger:
             self.unstored_waveforms += len(waveforms)
         else:
             self._batch.waveforms += waveforms
-            self._batch_bytes += 200 * len(rows) + sum([len(record.payload) for _, record in waveforms])
+            size = sum([len(record.payload) for _, record in waveforms])
+            self._batch_bytes += 200 * len(rows) + size
+            self._held_bytes += size
+            if self._held_bytes > _HELD_BYTES:
+                self._stage()
         self._schedule(is_urgent=self._batch_bytes >= self._slice_bytes)
 
     def add_alert(self, time_s: float, payload: str, hit_numbers: Sequence[int]) -> None:
@@ -105,6 +111,7 @@ class Ledger:
                 self._try_recovery(error)
             else:
                 self._batch, self._batch_bytes, self.due_s = Batch(), 0, math.inf
+                self._held_bytes = self._staged_waveforms = 0
                 self.write_error = None
                 return
         self.unstored_hits += max(0, len(self._batch.hits) - _MAX_UNSAVED)
@@ -134,6 +141,15 @@ class Ledger:
         self.due_s = (
             0.0 if is_urgent and not self.write_error else min(self.due_s, time.monotonic() + _COMMIT_AFTER_S)
         )
+
+    def _stage(self) -> None:
+        try:
+            store.write(self._database, Batch(waveforms=self._batch.waveforms))
+        except StoreFailure as error:
+            self._try_recovery(error)
+        else:
+            self._staged_waveforms += len(self._batch.waveforms)
+            self._batch.waveforms, self._held_bytes = [], 0
 
     def _open(self) -> None:
         self.close()
@@ -166,13 +182,17 @@ class Ledger:
             self._recover(error)
 
     def _recover(self, error: Exception) -> None:
+        self.unstored_waveforms += self._staged_waveforms
+        self._staged_waveforms = 0
+        with suppress(*StoreFailure):
+            self._database.rollback()
         if store.is_corruption(error):
             self._start_afresh(error)
             return
         # Make room for what matters most.
         self._reserve.unlink(missing_ok=True)
         self.unstored_waveforms += len(self._batch.waveforms)
-        self._batch.waveforms, self._batch_bytes = [], 0
+        self._batch.waveforms, self._batch_bytes, self._held_bytes = [], 0, 0
 
     def _start_afresh(self, error: Exception) -> None:
         self.close()

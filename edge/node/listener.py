@@ -27,16 +27,10 @@ class Listener:
         self.misfit: str | None = None  # why this front end cannot feed the bundle
         self.fault: str | None = None  # the link's latest, since the front end was last heard
         self.hits_wanted = math.inf
-        self._settings, self._ledger, self._conditions, self._pipeline = (
-            settings,
-            ledger,
-            conditions,
-            pipeline,
-        )
+        self._settings, self._ledger = settings, ledger
+        self._conditions, self._pipeline = conditions, pipeline
         self._heard_s = time.monotonic()
-        self._span: tuple[float, float] | None = (
-            None  # of unbroken listening: its start and end, in Unix time
-        )
+        self._span: tuple[float, float] | None = None  # of unbroken listening, in Unix time
 
     @property
     def is_listening(self) -> bool:
@@ -66,7 +60,12 @@ class Listener:
         """Raise or clear the alerts that depend on time."""
         if now_s - self._heard_s > self._settings.silent_s and not has_backlog:
             self._end_span()
-            cause = self.fault or "no hit and no heartbeat comes; check its power and its cable"
+            mend = (
+                "its power and its cable"
+                if self.description
+                else "its power, its cable, --protocol and --baud"
+            )
+            cause = self.fault or f"no hit and no heartbeat comes; check {mend}"
             self._conditions.report("silent", f"the front end is silent: {cause}")
         if self.description is not None:
             is_recent = now_s - self._pipeline.mismatch_s < _MISMATCH_MEMORY_S

@@ -27,7 +27,7 @@ def lock_state(folder: Path) -> BinaryIO:
     folder.mkdir(parents=True, exist_ok=True)
     return hold(
         folder / "lock",
-        f"another node is already running on {folder}; stop it, or give this one its own --name",
+        f"another node is already running on {folder}; stop it, or give this one its own --name and --state",
     )
 
 

@@ -20,7 +20,7 @@ _LEAD_IN_SAMPLES = 32
 _ROUNDING_NOISE_COUNTS = 0.3
 _TRUSTED_RUN, _LONGEST_RUN = 3, 32
 
-_Measured = tuple[bytes, int, int]  # a waveform's samples, peak and energy
+_Measured = tuple[bytes, int, float]  # a waveform's samples, peak and energy
 
 
 class SpotWaveDecoder:
@@ -93,7 +93,7 @@ class SpotWaveDecoder:
         self._losses.lost_hits += 1
         self._counted_since += 1
 
-    def _join(self, line: Line, samples: bytes, peak: int, energy: int) -> list[Event]:
+    def _join(self, line: Line, samples: bytes, peak: int, energy: float) -> list[Event]:
         if not self._agrees(line, samples, peak, energy * self._setup.tr_decimation):
             self._losses.damaged_frames += 1
             self._lose_hit()
@@ -108,7 +108,7 @@ class SpotWaveDecoder:
             self._take_waveform(oldest)
         return [Record(self._description, line.ticks / CLOCK_HZ, samples)]
 
-    def _agrees(self, line: Line, samples: bytes, peak: int, energy: int) -> bool:
+    def _agrees(self, line: Line, samples: bytes, peak: int, energy: float) -> bool:
         # Where a device's figures have been matching its records to the count, any difference is damage.
         is_exact = energy == line.energy and peak == line.peak
         was_trusted = self._exact_run >= _TRUSTED_RUN
@@ -168,14 +168,12 @@ def _counts(samples: bytes) -> np.ndarray:
     return np.frombuffer(samples, "<i2")
 
 
-def _measure(waveforms: list[Waveform]) -> tuple[list[int], list[int]]:
+def _measure(waveforms: list[Waveform]) -> tuple[list[int], list[float]]:
     """Each one's peak and its sum of squares, in a few passes over all of them."""
     if not waveforms:
         return [], []
     records = [waveform.samples for waveform in waveforms]
     starts = np.array([0, *accumulate(map(len, records[:-1]))]) // 2
     size = np.abs(_counts(b"".join(records))).view("<u2")  # unsigned, so that -32768 comes out right
-    squares = np.square(size, dtype=np.uint32)
-    return np.maximum.reduceat(size, starts).tolist(), np.add.reduceat(
-        squares, starts, dtype=np.uint64
-    ).tolist()
+    energies = np.add.reduceat(np.square(size, dtype=float), starts)  # exact: it stays under 2^53
+    return np.maximum.reduceat(size, starts).tolist(), energies.tolist()
