@@ -1,6 +1,6 @@
 """How well clusters follow the true kinds of a simulated plate's field hits, with no labels and with a few.
 
-python benchmarks/clusters.py DATA, where DATA/simulated holds plain-plate and riveted-plate.
+python -m benchmarks.clusters DATA, where DATA/simulated holds plain-plate and riveted-plate.
 """
 
 import argparse

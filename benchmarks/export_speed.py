@@ -1,67 +1,74 @@
-"""Time and memory of edge-export, of edge-demo, and of locating on each runtime.
+"""Time and peak memory of edge-export and edge-demo.
 
-python -m benchmarks.export_speed [MODEL_FOLDER]
+python -m benchmarks.export_speed. Sizes are hits × channels × samples. All hits are synthetic or simulated.
 """
 
-import argparse
-import subprocess
-import sys
+import json
 import tempfile
-import time
+from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from onnx.helper import make_node
 
-from edge.bundle import load_bundle
-from edge.locator import Locator
-from edge.runtimes import RUNTIMES
+from aezone import save_hits
+from benchmarks.hits_speed import RATE_HZ, synthetic_hits
+from benchmarks.timing import measure, print_header
 from export.demo_story import DATA
 from export.model_folder import load_model, save_model
-from export.verify import latency_us
+from tests.models import make_graph
 
-# The kernel's own high-water mark: that of getrusage carries over from the parent process.
-PEAK = """
-import atexit, sys
-atexit.register(lambda: print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]))
-"""
-EXPORT = "from export.cli import main; sys.exit(main())"
-DEMO = "from export.demo import main; sys.exit(main())"
-START = """
-from edge.bundle import load_bundle
-from edge.locator import Locator
-Locator(load_bundle(sys.argv[1]), sys.argv[2])
-"""
+# Hits, channels, samples and zones: the usual size, and then ten times each in turn.
+SIZES = (
+    (1000, 1, 1024, 9),
+    (10_000, 1, 1024, 9),
+    (1000, 10, 1024, 9),
+    (1000, 1, 10_240, 9),
+    (1000, 1, 1024, 90),
+)
 
 
-def measure(title: str, code: str, *arguments: object) -> None:
-    start = time.perf_counter()
-    command = [sys.executable, "-c", PEAK + code, *map(str, arguments)]
-    peak_kb = int(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.split()[-1])
-    print(f"{title:<44}{time.perf_counter() - start:7.2f} s{peak_kb / 1e3:6.0f} MB", flush=True)
+def write_foreign(count, channels, samples, zones):
+    """A CNN of two blocks with 32 and 64 filters and a dense layer. It is untrained, which costs no less."""
+    rng, nodes, weights, source = np.random.default_rng(0), [], {}, "x"
+    for name, shape in (("a", (32, channels, 3)), ("b", (64, 32, 3))):
+        weights[name] = rng.normal(0, 0.1, shape)
+        nodes += [
+            make_node("Conv", [source, name], [f"{name}1"], pads=[1, 1]),
+            make_node("Relu", [f"{name}1"], [f"{name}2"]),
+            make_node("MaxPool", [f"{name}2"], [source := f"{name}3"], kernel_shape=[2], strides=[2]),
+        ]
+    weights["dense"] = rng.normal(0, 0.1 / np.sqrt(16 * samples), (16 * samples, zones))
+    nodes += [make_node("Flatten", [source], ["flat"]), make_node("Gemm", ["flat", "dense"], ["y"])]
+    Path("mine.onnx").write_bytes(make_graph(nodes, weights, ["hits", channels, samples]).SerializeToString())
+    save_hits("labelled.npz", synthetic_hits(count, channels, samples, zones))
+    spec = {"sample_rate_hz": RATE_HZ, "samples": samples, "classes": [str(n + 1) for n in range(zones)]}
+    spec |= {"normalization": "peak", "axis_order": "channels-first", "output": "logits"}
+    Path("model.toml").write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in spec.items()))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("model", nargs="?", type=Path, default=DATA / "model")
-    source = parser.parse_args().model
-    model = load_model(source)
-    many = model.hits[np.arange(10 * len(model.hits)) % len(model.hits)]
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        save_model(folder / "large", replace(model, hits=many))
-        measure("edge-export --help", EXPORT, "--help")
-        measure("edge-demo", DEMO)
-        for runtime in RUNTIMES:
-            bundle = folder / f"{runtime}.aez"
-            for path, count in ((folder / "large", len(many)), (source, len(model.hits))):
-                options = ["--int8", path, "--format", runtime, "-o", bundle]
-                measure(f"edge-export to {runtime}, {count} hits", EXPORT, *options)
-            measure(f"start and known answers on {runtime}", START, bundle, runtime)
-            locator = Locator(load_bundle(bundle), runtime)
-            print(f"  bundle {bundle.stat().st_size / 1e3:.0f} kB")
-            for count in (1, 32, 3000):
-                print(f"  locate {count} at once: {latency_us(locator, model.hits, count, 1):.0f} µs a hit")
+def jobs():
+    """Each one's title, size and options. Its inputs are in the working folder when it is yielded."""
+    model = load_model(DATA / "model")
+    for count in (1000, 10_000):
+        save_model(Path("model"), replace(model, hits=model.hits[np.arange(count) % len(model.hits)]))
+        yield "the demo's model", f"{count:,} × 1 × {model.hits.samples:,}, 9 zones", ""
+    for size in SIZES:
+        write_foreign(*size)
+        options = "mine.onnx --spec model.toml --hits labelled.npz --min-accuracy 0"
+        yield "a foreign CNN", "{:,} × {} × {:,}, {} zones".format(*size), options
+
+
+def main():
+    print_header()
+    measure("edge-demo", "", "edge-demo")
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        for title, size, options in jobs():
+            for name in ("onnx", "tflite"):
+                measure(
+                    f"{title} to {name}", size, "edge-export", "--int8", "--format", name, *options.split()
+                )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Import files that real instruments saved, and compare with their own libraries or their text.
 
-python benchmarks/import_formats.py DATA, where DATA/formats holds the files and DATA/real/cfrp-panel the
+python -m benchmarks.import_formats DATA, where DATA/formats holds the files and DATA/real/cfrp-panel the
 labelled hits. It exits with 1 if any check fails.
 """
 
@@ -18,9 +18,9 @@ import soundfile
 import vallenae
 from nptdms import TdmsFile
 from scipy.io import loadmat
-from scoring import fit_and_export
 
 from aezone import load_hits
+from benchmarks.timing import print_header, print_row, run
 
 IMPORT = [sys.executable, "-m", "zone_training.hit_tool.cli", "import"]
 
@@ -85,7 +85,7 @@ def check(formats: Path, output: Path, arguments: str, expected: str | tuple) ->
             for record, reference in zip(records[records.any(axis=1)], references, strict=len(references) > 0)
         )
         outcome = done.stdout.splitlines()[0].partition(": ")[2]
-    print(f"| {arguments} | {'right' if is_right else 'WRONG'} | {outcome} |", flush=True)
+    print_row(arguments, "right" if is_right else "WRONG", outcome)
     return is_right
 
 
@@ -93,9 +93,10 @@ def check_lead_breaks(data: Path, work: Path) -> bool:
     """These 9 lead breaks are not in test.npz, so a model fitted on that has not seen them."""
     stem, panel = data / "formats" / "vallen" / "PLBS8_QI090_PT1", data / "real" / "cfrp-panel" / "test.npz"
     output = work / "breaks.npz"
-    subprocess.run([*IMPORT, f"{stem}.pridb", "--labels", f"{stem}.labels.csv", "-o", output], check=True)
-    bundle = fit_and_export(work / "model", "--hits", panel)[0]
-    located = subprocess.check_output([sys.executable, "-m", "edge.cli", "locate", bundle, output], text=True)
+    run("edge-hits", "import", f"{stem}.pridb", "--labels", f"{stem}.labels.csv", "-o", output)
+    run("edge-train", "fit", "--hits", panel, "-o", work / "model")
+    run("edge-export", "--int8", work / "model", "-o", work / "model.aez")
+    located = run("edge-node", "locate", work / "model.aez", output).output
     hits, known = load_hits(output), load_hits(panel)
     zones = dict(zip(map(tuple, known.xy_mm.tolist()), known.zone.tolist(), strict=True))
     pairs = [
@@ -111,7 +112,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     data = parser.parse_args().data.resolve()
-    print("| Files and options | Check | Outcome |\n|---|---|---|")
+    print_header("Files and options", "Check", "Outcome")
     with tempfile.TemporaryDirectory() as name:
         work, formats = Path(name), data / "formats"
         results = [check(formats, work / "hits.npz", *case) for case in cases(formats, work)]

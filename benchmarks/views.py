@@ -1,128 +1,94 @@
-"""The report on a million hits, the live page, and watch with 500 simulated nodes on one mosquitto.
+"""What reads a node's store or its broker: status, report, export, the live page and watch.
 
-python -m benchmarks.views [--hits N] [--nodes N]
+python -m benchmarks.views. The stores are synthetic, and the nodes on the broker simulated.
 """
 
-import argparse
 import json
-import os
-import re
+import sqlite3
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
-from urllib.request import ProxyHandler, build_opener
 
 from paho.mqtt.client import Client, MQTTv5
 from paho.mqtt.enums import CallbackAPIVersion
 
-from benchmarks.node_speed import cpu_s
+from benchmarks.timing import measure, print_header, print_row
+from edge.node import store
 from edge.node.messages import iso_time, topic
-from edge.site import load_site
+from edge.site import Zones, load_site
+from edge.views.live import LivePage
+from export.demo_story import DATA
+from firmware_bridge.stream import Description, Record
 from tests.models import make_hits
 from tests.rig import Rig, wait_for
-from tests.stores import write_store
+from tests.stores import DAY_S, alert, write_store
 
-SITE = Path(__file__).parents[1] / "export" / "demo_data" / "site.toml"
-SECONDS = 10
-
-
-def timed(rig, *arguments):
-    started_s, process = time.monotonic(), rig.start([sys.executable, "-m", "edge.cli", *arguments])
-    peak_kb = 0
-    # The peak that wait4 reports would include this process's own, from before the exec.
-    while found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.popen.pid}/status").read_text()):
-        peak_kb = int(found[1])
-        time.sleep(0.02)
-    _, status, usage = os.wait4(process.popen.pid, 0)
-    assert status == 0, process.said
-    figures = {"seconds": time.monotonic() - started_s, "cpu_s": usage.ru_utime + usage.ru_stime}
-    return process.out.read_text(), {key: round(value, 2) for key, value in figures.items()} | {
-        "peak_mb": peak_kb // 1000
-    }
+# Hits, zones along each side, and alerts: a new store, the usual size, and then ten times it.
+STORES = ((1000, 3, 10), (100_000, 3, 1000), (100_000, 10, 1000), (1_000_000, 3, 10_000))
+FLEETS = (50, 500)
 
 
-def stored(rig, hits):
-    write_store(rig.state, load_site(SITE), hits)
-    report = rig.folder / "report.html"
-    said, figures = timed(rig, "report", "--state", rig.state, "-o", report)
-    assert f"{hits:,} hits" in said
-    yield "report", figures | {"hits": hits, "file_kb": report.stat().st_size // 1000}
-    yield "status", timed(rig, "status", "--state", rig.state)[1]
+def fill(folder, hits, side, alerts):
+    """The last ten days. One hit in ten still has its waveform."""
+    site, start_s = (
+        replace(load_site(DATA / "site.toml"), zones=Zones((side, side))),
+        time.time() - 10 * DAY_S,
+    )
+    levels = ("warning", "critical", "clear")
+    raised = [alert(n + 1, start_s + n / alerts * 10 * DAY_S, levels[n % 3], "1") for n in range(alerts)]
+    write_store(folder, site, hits, alerts=raised, start_s=start_s)
+    hit = make_hits(1)
+    record = Record(Description(hit.acquisition), 0.0, hit.waveforms.tobytes())
+    with closing(sqlite3.connect(folder / store.FILE_NAME)) as database, database:
+        store.write(database, store.Batch(waveforms=[(hits - n, record) for n in range(hits // 10)]))
 
 
-def page(rig):
-    """What an open page costs a node that hears 10 hits a second, on top of the stored ones."""
-    opener, figures = build_opener(ProxyHandler({})), {}
-    emulator = rig.emulate(make_hits(30), "--repeat", 0, rate=10)
-    for name, options in (("without", ()), ("with", ("--page", 0))):
-        node = rig.node(*options)
-        node.wait_to_log("hit", 10)
-        before_s = cpu_s(node)
-        for _ in range(SECONDS // 2):
-            if options:
-                opener.open(re.search(r"http://\S+", node.said)[0]).read()
-            time.sleep(2)
-        figures[f"cpu_percent_{name}"] = round(100 * (cpu_s(node) - before_s) / SECONDS, 1)
-        figures[f"memory_mb_{name}"] = round(node.memory_mb())
-        health = node.logged("health")[-1]
-        node.stop()
-    emulator.stop()
-    return figures, health
+def measure_store(folder, size):
+    measure("edge-node status", size, "edge-node", "status", "--state", folder)
+    measure("edge-node report", size, "edge-node", "report", "--state", folder, "-o", folder / "report.html")
+    for name in ("hits.csv", "hits.npz", "hits.tradb"):
+        measure(f"edge-hits export -o {name}", size, "edge-hits", "export", folder, "-o", folder / name)
+    page = LivePage(folder)
+    for job in ("the live page, first", "the live page, each refresh"):
+        start_s = time.process_time()
+        page.render()
+        print_row(job, size, f"{time.process_time() - start_s:.3f}", "")
 
 
-def fleet(rig, count, health):
-    """Each node has its own connection and last will, and sends a hit and its health once a second.
-
-    That is 30 times the usual pace of health messages.
-    """
-    broker = rig.broker().start()
+def measure_fleet(rig, count):
+    """Each node has its own connection and last will."""
+    broker, size = rig.broker().start(), f"{count} nodes"
     watcher = rig.start([sys.executable, "-m", "edge.cli", "watch", "--mqtt", broker.url])
-    wait_for(lambda: "0 nodes" in watcher.out.read_text())
-
-    def tell(name, **fields):
-        message = health | {"status": "up", "problems": [], "levels": {}, "time": iso_time(time.time())}
-        nodes[name].publish(topic(name, "health"), json.dumps(message | fields), retain=True)
-
+    health = {"status": "up", "time": iso_time(time.time()), "levels": dict.fromkeys("123456789", "clear")}
     with ExitStack() as cleanup:
-        nodes = {}
         for name in (f"pier-{number}" for number in range(count)):
-            nodes[name] = client = Client(CallbackAPIVersion.VERSION2, name, protocol=MQTTv5)
+            client = Client(CallbackAPIVersion.VERSION2, name, protocol=MQTTv5)
             client.will_set(topic(name, "health"), '{"status":"down"}', 1, retain=True)
             client.connect("127.0.0.1", broker.port)
-            cleanup.callback(client.socket().close)
-        started_s, before_s = time.monotonic(), cpu_s(watcher)
-        for second in range(1, SECONDS + 1):
-            for name, client in nodes.items():
-                client.publish(topic(name, "hit"), "{}")
-                tell(name)
-            time.sleep(max(0, started_s + second - time.monotonic()))
-        figures = {"nodes": count, "cpu_percent": round(100 * (cpu_s(watcher) - before_s) / SECONDS, 1)}
-        tenth, changed_s = count // 10, time.monotonic()
-        for name in list(nodes)[:tenth]:
-            tell(name, levels={"5": "critical"})
-        for client in list(nodes.values())[-tenth:]:
-            client.socket().close()
-        summary = f"{count} nodes: {tenth} down, {tenth} alerting"
-        wait_for(lambda: summary in watcher.out.read_text())
-        figures |= {"change_shown_s": round(time.monotonic() - changed_s, 2)}
-        said, once = timed(rig, "watch", "--once", "--mqtt", broker.url)
-        assert summary in said and len(said.splitlines()) == count + 2
-        return figures | {"memory_mb": round(watcher.memory_mb()), "once_s": once["seconds"]}
+            client.publish(topic(name, "health"), json.dumps(health), retain=True)
+            cleanup.callback(lambda held: held.socket().close(), client)
+        wait_for(lambda: f"{size}: 0 down" in watcher.out.read_text())
+        once = measure("edge-node watch --once", size, "edge-node", "watch", "--once", "--mqtt", broker.url)
+        assert once.output.count("pier-") == count
+        start_s = time.monotonic()
+    wait_for(lambda: f"{size}: {count} down" in watcher.out.read_text())
+    print_row(
+        "watch shows all gone down", size, f"{time.monotonic() - start_s:.2f}", f"{watcher.memory_mb():.0f}"
+    )
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--hits", type=int, default=1_000_000)
-    parser.add_argument("--nodes", type=int, default=500)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, Rig(Path(folder)) as rig:
-        for name, figures in stored(rig, options.hits):
-            print(name, json.dumps(figures), flush=True)
-        figures, health = page(rig)
-        print("page", json.dumps(figures), flush=True)
-        print("watch", json.dumps(fleet(rig, options.nodes, health)))
+    print_header()
+    for hits, side, alerts in STORES:
+        with tempfile.TemporaryDirectory() as folder:
+            fill(Path(folder), hits, side, alerts)
+            measure_store(Path(folder), f"{hits:,} hits, {side * side} zones, {alerts:,} alerts")
+    for count in FLEETS:
+        with tempfile.TemporaryDirectory() as folder, Rig(Path(folder)) as rig:
+            measure_fleet(rig, count)
 
 
 if __name__ == "__main__":

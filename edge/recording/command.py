@@ -14,6 +14,7 @@ from edge.locator import Locator
 from edge.node import deployment, fit, requests
 from edge.node.config import NodeConfig
 from edge.node.messages import printable
+from edge.noise import MARGIN_DB
 from edge.recording import drift, plan
 from edge.recording.calibration_file import load_breaks, require_same_settings, save_breaks
 from edge.recording.session import Session, tell
@@ -27,7 +28,6 @@ from firmware_bridge.native.driver import NativeDriver
 from firmware_bridge.spotwave.driver import SpotWaveDriver
 from firmware_bridge.stream import Losses
 
-_NOISE_MARGIN_DB = 15.0  # Gaussian noise passes 5.6 times its RMS about once in 50 million samples
 _SLACK_SAMPLES = 2  # a record that ends with its hit may fall this far short
 _DEAF_DB = 90.0  # a spotWave measures its noise best while nothing triggers it
 
@@ -124,7 +124,7 @@ def _calibration_source(
         tell("Measuring the noise; keep the structure quiet.")
         noise_db = PortSource(config, _spotwave(site, _DEAF_DB), probe).noise_db
     choices = (options.threshold_db, resumed_db, config.spotwave.threshold_db)
-    proposed_db = max(site.acquisition.threshold_db, math.ceil((noise_db or 0) + _NOISE_MARGIN_DB))
+    proposed_db = max(site.acquisition.threshold_db, math.ceil((noise_db or 0) + MARGIN_DB))
     threshold_db = next((choice for choice in choices if choice is not None), proposed_db)
     source = PortSource(config, _spotwave(site, threshold_db), cleanup)
     source.noise_db = noise_db
@@ -160,7 +160,7 @@ def _advise(source: Source) -> None:
     if source.noise_db is None:
         tell(f"The front end reports no noise level, so no threshold is proposed. It {setting}.")
         return
-    proposed_db = math.ceil(source.noise_db + _NOISE_MARGIN_DB)
+    proposed_db = math.ceil(source.noise_db + MARGIN_DB)
     tell(
         f"The noise is {source.noise_db:.0f} dB, so the proposed threshold is {proposed_db} dB or more. "
         f"The front end {setting}."

@@ -28,7 +28,9 @@ def import_files(given: list[Path], output: Path, options: ImportOptions) -> Hit
         raise UserError(f"--encoding {options.encoding} is unknown; try utf-8, cp1252 or utf-16") from None
     paths = files.find_files(given, output, options.labels)
     require(
-        not (output.exists() and any(output.samefile(path) for path in paths)),
+        not (
+            output.exists() and any(output.samefile(path) for path in paths if path.suffix.lower() == ".npz")
+        ),
         f"-o {output} is one of the files to import; give another name",
     )
     if options.labels:

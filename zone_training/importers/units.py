@@ -29,8 +29,9 @@ def even_step(times: np.ndarray, stated: float | None = None) -> float:
     step = float(times[-1] - times[0]) / (len(times) - 1)
     if stated and abs(step / stated - 1) < max(0.5 / len(times), 1e-4):
         return stated
-    errors = np.abs(np.diff(times) - step)
-    if (np.diff(times) == 0).any() and (fitted := _step_of_rounded(times)):
+    steps = times[1:] - times[:-1]
+    errors = np.abs(steps - step)
+    if not steps.all() and (fitted := _step_of_rounded(times)):
         return fitted
     require(
         errors.max() < 0.4 * step,
