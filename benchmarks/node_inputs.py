@@ -38,7 +38,7 @@ def site_model(path, channels=1, samples=SAMPLES, zones=9):
     inputs = prepare(hits[:8], card.preprocessing)
     exact = trainer.to_onnx(StridedNetwork(window, card.score_count, rng).deployable(), inputs)
     quantized = quantize(adapted(onnx.load_model_from_string(exact), inputs[:3]), [inputs])
-    networks = {"onnx": to_onnx(quantized), "tflite": to_tflite(quantized, inputs[:1])}
+    networks = {"onnx": to_onnx(quantized, inputs[:1]), "tflite": to_tflite(quantized, inputs[:1])}
     scores = {name: score(open_network(name, content), card, hits[:2]) for name, content in networks.items()}
     save_bundle(path, Bundle(card, networks, hits[:2], scores))
     return hits

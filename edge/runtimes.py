@@ -1,5 +1,6 @@
 """Running a network on onnxruntime or on TFLite. Each library is imported only when it is used."""
 
+import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,7 +17,8 @@ Network = Callable[[np.ndarray], np.ndarray]  # prepared hits in, a row of score
 
 _PACKAGES = {"onnx": ("onnxruntime",), "tflite": ("ai_edge_litert", "tflite_runtime")}
 RUNTIMES = tuple(_PACKAGES)
-_VALUES_AT_ONCE = 1 << 15
+LARGEST_TENSOR_KEY = "aezone.largest_tensor"  # in an ONNX file's metadata: its number of values for one hit
+_VALUES_AT_ONCE, _USUAL_LARGEST = 160_000, 10_000
 INSTALL_HINTS = {
     "onnx": "install onnxruntime, which needs a 64-bit system",
     "tflite": "install ai-edge-litert, or tflite-runtime on a 32-bit system",
@@ -60,12 +62,14 @@ def _open_onnx(content: bytes) -> Network:
     name, outputs = source.name, [session.get_outputs()[0].name]
     if source.shape[0] == 1:  # a network from elsewhere that works on one hit only
         return lambda inputs: np.array([session.run(outputs, {name: row[None]})[0].ravel() for row in inputs])
+    # A network's inner results can be many times its input, so they decide how many hits go in at once.
+    largest = session.get_modelmeta().custom_metadata_map.get(LARGEST_TENSOR_KEY, _USUAL_LARGEST)
+    most = max(1, _VALUES_AT_ONCE // int(largest))
 
     def run(inputs: np.ndarray) -> np.ndarray:
-        # A network's inner results can be many times its input.
-        if inputs.size <= _VALUES_AT_ONCE or len(inputs) == 1:
+        if len(inputs) <= most:
             return session.run(outputs, {name: inputs})[0]
-        return np.concatenate([run(inputs[: len(inputs) // 2]), run(inputs[len(inputs) // 2 :])])
+        return np.concatenate([run(part) for part in np.array_split(inputs, math.ceil(len(inputs) / most))])
 
     return run
 

@@ -76,7 +76,7 @@ def require_agreement(comparisons: dict[str, Comparison], weights_only: bool) ->
 
 def _write(runtime: str, quantized: Quantized, example: np.ndarray) -> bytes:
     if runtime == "onnx":
-        return to_onnx(quantized)
+        return to_onnx(quantized, example)
     from export.tflite.convert import to_tflite
 
     return to_tflite(quantized, example)

@@ -3,8 +3,9 @@
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper
+from onnx import ModelProto, NodeProto, TensorProto, helper
 
+from edge.runtimes import LARGEST_TENSOR_KEY
 from export import graph
 from export.quantize import Quantized
 from export.weights import Weights
@@ -12,8 +13,13 @@ from export.weights import Weights
 _WIDE_GROUP = 16  # outputs; a narrower group is not worth an operator of its own
 
 
-def to_onnx(quantized: Quantized) -> bytes:
-    return _Writer(quantized).finish()
+def to_onnx(quantized: Quantized, example: np.ndarray) -> bytes:
+    """`example` is one prepared hit, as a batch."""
+    model, traced = _Writer(quantized).finish(), graph.trace_all(quantized.model, example)
+    signals = [traced.get(name) for name in graph.signal_tensors(quantized.model)]
+    largest = max(values.size for values in signals if isinstance(values, np.ndarray))
+    helper.set_model_props(model, {LARGEST_TENSOR_KEY: str(largest)})
+    return model.SerializeToString()
 
 
 class _Writer:
@@ -25,11 +31,11 @@ class _Writer:
         self._rounded = {name: name for name in quantized.integer_results}
         del self._model.graph.node[:]
 
-    def finish(self) -> bytes:
+    def finish(self) -> ModelProto:
         for node in graph.copy_of(self._quantized.model).graph.node:
             self._write(node)
         graph.prune(self._model)
-        return self._model.SerializeToString()
+        return self._model
 
     def _write(self, node: NodeProto) -> None:
         name, quantized = node.output[0], self._quantized

@@ -77,8 +77,9 @@ class Link:
     def take(self, timeout_s: float, max_events: int) -> list[Arrival]:
         """Whatever is waiting, up to about `max_events`; else the first to come within `timeout_s`."""
         arrivals: list[Arrival] = []
+        most_bytes = self._taken_bytes + _MAX_WAITING_BYTES // 4  # long records must not add to the memory
         with suppress(queue.Empty):
-            while max_events > 0:
+            while max_events > 0 and self._taken_bytes < most_bytes:
                 arrival = self._arrivals.get(block=not arrivals, timeout=max(0, timeout_s))
                 if isinstance(arrival, Exception):
                     if not arrivals:

@@ -20,6 +20,7 @@ from firmware_bridge.port import LinkError, Port
 from firmware_bridge.replay import Replay
 from firmware_bridge.spotwave.device import SpotWaveDevice
 from firmware_bridge.spotwave.driver import SpotWaveDriver
+from firmware_bridge.spotwave.parser import ReplyParser
 from firmware_bridge.stream import BareHit, Heartbeat, Losses, Record
 from tests.models import ACQUISITION, make_bundle, make_card, make_hits
 from tests.rig import select
@@ -96,6 +97,22 @@ def test_replies_decode_alike_however_they_are_cut(step):
     stream = b"".join(spotwave_frames(HITS))
     events, losses = decode(stream[at : at + step] for at in range(0, len(stream), step))
     assert payloads(events) == SAMPLES and losses == Losses()
+
+
+def test_hit_lines_with_their_keys_in_any_order_read_as_the_usual_ones():
+    rng, frames = random.Random(0), list(spotwave_frames(HITS))
+    shuffled = [
+        b"H %b\n" % b" ".join(rng.sample(frame.split()[1:], 9)) if frame.startswith(b"H ") else frame
+        for frame in frames
+    ]
+    assert shuffled != frames
+    assert ReplyParser(Losses()).feed(b"".join(shuffled)) == ReplyParser(Losses()).feed(b"".join(frames))
+
+
+def test_a_waveform_at_full_scale_matches_its_hit_line():
+    hits = replace(HITS[:5], waveforms=np.where(HITS.waveforms[:5] < -500, -32768, HITS.waveforms[:5]))
+    events, losses = decode(spotwave_frames(hits))
+    assert len(payloads(events)) == 5 and losses == Losses()
 
 
 def test_a_waveform_that_comes_a_round_ahead_of_its_hit_is_joined():

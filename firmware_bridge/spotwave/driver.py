@@ -17,7 +17,6 @@ _IDLE_POLL_S = 0.03  # the device's buffer holds 0.1 s of samples
 _QUIET_S = 0.1
 _REPLY_S = 2.0
 _MISSED_STATUS_RECORDS = 4
-_BURST_BYTES = 16 << 10
 _MAX_REPLY_BYTES = 1 << 20
 _PULSE_SAMPLES = 2048
 _SNAPSHOT_HEADER = b"NS=%d\n" % _PULSE_SAMPLES
@@ -56,9 +55,6 @@ class SpotWaveDriver:
             self._replies_due, self._is_idle = parser.replies + 2, True
             port.write(_POLL)
         chunk = port.read(_QUIET_S)
-        if len(chunk) >= _BURST_BYTES and self._replies_due - parser.replies <= 2:
-            self._replies_due += 2  # the device can get its next reply ready while this one is decoded
-            port.write(_POLL)
         events = self._decoder.feed(chunk)
         if not chunk:
             self._replies_due = 0  # the end of a reply may have been lost, so ask again

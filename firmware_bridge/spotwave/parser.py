@@ -1,18 +1,18 @@
 """Finding lines and waveforms in the replies to `get_ae_data` and `get_tr_data`, with no I/O."""
 
 import re
-from operator import itemgetter
 from typing import NamedTuple
 
 from firmware_bridge.spotwave.protocol import BUFFER_SAMPLES
 from firmware_bridge.stream import Losses
 
-_ITEM = re.compile(
-    rb"TRAI=(\d{1,10}) T=(\d{1,20}) NS=(\d{1,6})\n|([HS])((?: [A-Za-z_]{1,12}=-?\d{1,20}){1,16}) ?\n"
-)
+_WAVEFORM = rb"TRAI=(\d{1,10}) T=(\d{1,20}) NS=(\d{1,6})"
+_ANY_LINE = rb"([HS])((?: [A-Za-z_]{1,12}=-?\d{1,20}){1,16}) ?"
+_KEYS = (b"T", b"A", b"R", b"D", b"C", b"E", b"TRAI")
+# A hit line in the device's usual order is read in half the time of any other.
+_USUAL_HIT = rb"H temp=-?\d{1,20}%b flags=\d{1,20}" % b"".join(rb" %b=(\d{1,20})" % key for key in _KEYS)
+_ITEM = re.compile(rb"%b\n|%b\n|%b\n" % (_WAVEFORM, _USUAL_HIT, _ANY_LINE))
 _LONGEST_LINE_BYTES = 600
-_needed_values = itemgetter(b"T", b"A", b"R", b"D", b"C", b"E", b"TRAI")
-_STATUS_DEFAULTS = dict.fromkeys((b"R", b"C", b"TRAI"), b"0")
 
 
 class Line(NamedTuple):
@@ -56,7 +56,9 @@ class ReplyParser:
             position = match.end()
             item: Line | Waveform | None = None
             if match[4]:
-                item = _line(match[4] == b"H", match[5])
+                item = Line(True, *map(int, match.groups()[3:10]))
+            elif match[11]:
+                item = _line(match[11] == b"H", match[12])
             elif 0 < (count := int(match[3])) <= BUFFER_SAMPLES:
                 end = position + 2 * count
                 if end < len(buffer):
@@ -95,10 +97,11 @@ def _swallows(buffer: bytearray, start: int, end: int) -> bool:
 
 
 def _line(is_hit: bool, text: bytes) -> Line | None:
-    words = iter(text.replace(b"=", b" ").split())
-    values = dict(zip(words, words, strict=False))
+    values = dict(pair.split(b"=") for pair in text.split())
+    if not is_hit:
+        values = dict.fromkeys((b"R", b"C", b"TRAI"), b"0") | values
     try:
-        line = Line(is_hit, *map(int, _needed_values(values if is_hit else _STATUS_DEFAULTS | values)))
+        numbers = [int(values[key]) for key in _KEYS]
     except KeyError:  # a damaged key must not read as 0
         return None
-    return None if b"-" in text and min(line) < 0 else line
+    return Line(is_hit, *numbers) if min(numbers) >= 0 else None
