@@ -4,6 +4,7 @@ import gc
 import math
 import os
 import signal
+import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -90,7 +91,7 @@ class Node:
         self._connect()
         self._listener.hits_wanted = max_hits or math.inf
         self._link.start(max_hits)
-        if len(os.sched_getaffinity(0)) == 1:
+        if sys.platform == "linux" and len(os.sched_getaffinity(0)) == 1:
             # A port holds only a few hits, so on one core its thread must be able to interrupt this one.
             os.nice(_GIVE_WAY)
         gc.freeze()  # what exists by now stays, and going through it would hold up a hit

@@ -13,7 +13,7 @@ from firmware_bridge.stream import Description, Event, Losses, Pulse, Record, Re
 
 _OLDEST_FIRMWARE = (0x00, 0x25)
 _POLL = b"get_ae_data\nget_tr_data\n"
-_IDLE_POLL_S = 0.03  # the device's buffer holds 0.1 s of samples
+_IDLE_POLL_S = 0.04  # the device's buffer holds 0.1 s of samples
 _QUIET_S = 0.1
 _REPLY_S = 2.0
 _MISSED_STATUS_RECORDS = 4
