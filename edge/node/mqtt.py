@@ -26,7 +26,6 @@ _KEEPALIVE_S = 20
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.25, 5.0
 _STEADY_S = 30.0  # two nodes of one name throw each other off, and must not do so at full speed
 _MAX_IN_FLIGHT = 20
-_MAX_UNSENT_BYTES = 256 << 10
 _PUBLISH = 0x30
 
 
@@ -85,10 +84,8 @@ class Broker:
 
     def publish(self, topic: str, payloads: list[bytes], retain: bool = False) -> bool:
         """All or none, at best effort: false if there is no connection, or it has no room."""
-        if self._client is None or not self.is_connected:
-            return False
         # paho may be half way through a packet; and an alert must not wait behind more hits.
-        if self._client.want_write() or len(self._unsent) > _MAX_UNSENT_BYTES:
+        if not self.is_connected or self.is_congested:
             return False
         self._unsent += b"".join([_header(topic, len(payload), retain) + payload for payload in payloads])
         return not self._write()
