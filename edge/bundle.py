@@ -1,4 +1,4 @@
-"""The bundle: one file with all that a node needs to locate hits (docs/bundle.md)."""
+"""The bundle: one file with all that a node needs to locate hits (docs/formats.md)."""
 
 import hashlib
 import io

@@ -1,4 +1,4 @@
-"""An emulated front end on a real pseudo-terminal (docs/emulator.md)."""
+"""An emulated front end on a real pseudo-terminal (docs/front-ends.md)."""
 
 import os
 import random

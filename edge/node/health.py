@@ -1,4 +1,4 @@
-"""The health message, and the system alerts about the link, the load and the disk (docs/health.md)."""
+"""The health message, and the system alerts about the link, the load and the disk (docs/alerts.md)."""
 
 import math
 import time

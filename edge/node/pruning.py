@@ -1,4 +1,4 @@
-"""Keeping the store under its size limit. What goes first is stated in docs/store.md."""
+"""Keeping the store under its size limit. What goes first is stated in docs/node.md."""
 
 import math
 import sqlite3

@@ -1,4 +1,4 @@
-"""The SQLite store: its format, and reading and writing it (docs/store.md)."""
+"""The SQLite store: its format, and reading and writing it (docs/formats.md)."""
 
 import json
 import sqlite3

@@ -1,1 +1,1 @@
-"""The native wire protocol (docs/native-protocol.md)."""
+"""The native wire protocol (docs/front-ends.md)."""

@@ -1,1 +1,1 @@
-"""The Vallen spotWave (docs/spotwave.md)."""
+"""The Vallen spotWave (docs/front-ends.md)."""
