@@ -1,6 +1,6 @@
 """Does pre-training on an unrelated simulated plate beat the matched network where there is no drawing?
 
-python benchmarks/backbone.py DATA, where DATA/real holds aluminium-plate and cfrp-panel.
+python -m benchmarks.backbone DATA, where DATA/real holds aluminium-plate and cfrp-panel.
 It cross-validates on their calibration files alone.
 """
 

@@ -1,6 +1,6 @@
-"""The studies behind docs/study.md and docs/kinds.md. Each leaves its report in a folder under OUTPUT.
+"""The studies behind docs/figures.md. Each leaves its report in a folder under OUTPUT.
 
-python benchmarks/study.py DATA OUTPUT [NAME]...
+python -m benchmarks.study DATA OUTPUT [NAME]...
 DATA holds simulated/plain-plate and real/aluminium-plate.
 """
 
