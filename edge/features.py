@@ -39,13 +39,12 @@ def measure(hits: Hits, threshold_db: float, channels: Sequence[int] = ()) -> Fe
     first = above.argmax(axis=1)
     last = hits.samples - 1 - above[:, ::-1].argmax(axis=1)
     positive = records >= threshold
-    values = records.astype(float)
     return Features(
         amplitude_db=20 * np.log10(np.where(peak > 0, peak * (scale / 1e-6), 1)),
         rise_time_s=(peak_at - first) * crossed / rate_hz,
         duration_s=(last - first) * crossed / rate_hz,
         counts=(positive[:, 1:] > positive[:, :-1]).sum(axis=1, dtype=np.int32),
-        energy_eu=np.einsum("ij,ij->i", values, values) * (scale**2 * _EU_PER_V2S / rate_hz),
+        energy_eu=np.einsum("ij,ij->i", records, records, dtype=float) * (scale**2 * _EU_PER_V2S / rate_hz),
     )
 
 

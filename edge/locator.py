@@ -24,7 +24,8 @@ LocatedHit = dict[str, Any]
 # The error allowed in the known answers, as a share of their spread. CPUs round int8 differently, which
 # gives a few percent; saturated arithmetic, or preprocessing that has changed, gives far more.
 KNOWN_ANSWER_TOLERANCE = 0.1
-_BATCH_SAMPLES = 48 << 10  # a batch this size stays in the CPU's cache, and bounds the memory
+# Batches this size stay in the CPU's cache, and bound the memory. Preprocessing needs the most for a sample.
+_PREPARED_SAMPLES, _BATCH_SAMPLES, _BATCH_SCORES = 32 << 10, 160 << 10, 52 << 10
 _WORKING_BYTES = 2 << 20
 
 
@@ -46,8 +47,8 @@ class Locator:
     def locate(self, hits: Hits) -> list[LocatedHit]:
         """A located hit for each. Raises `MismatchError` for hits that do not fit the model."""
         located = []
-        for batch in batches(hits):
-            decisions = self._decider.decide(self.network(prepare(batch, self.card.preprocessing)))
+        for batch in _split(hits, min(_BATCH_SAMPLES // _size(hits), _BATCH_SCORES // self.card.score_count)):
+            decisions = self._decider.decide(score(self.network, self.card, batch))
             best_zones = self._zones[decisions.best_zone]
             zones = np.where(decisions.located, best_zones, None)
             confidences = (
@@ -100,7 +101,16 @@ class Locator:
 
 
 def batches(hits: Hits) -> list[Hits]:
-    count = math.ceil(len(hits) / max(1, _BATCH_SAMPLES // (hits.channels * hits.samples)))
+    return _split(hits, _PREPARED_SAMPLES // _size(hits))
+
+
+def _size(hits: Hits) -> int:
+    return hits.channels * hits.samples
+
+
+def _split(hits: Hits, most: int) -> list[Hits]:
+    """Into even parts, since a small remainder would cost nearly as much as a full one."""
+    count = math.ceil(len(hits) / max(1, most))
     if count == 1:
         return [hits]
     return [hits[len(hits) * number // count : len(hits) * (number + 1) // count] for number in range(count)]

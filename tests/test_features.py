@@ -58,3 +58,11 @@ def test_the_loudest_channel_in_use_is_measured():
 def test_a_record_of_zeros_reads_zero_throughout():
     found = measure(Hits(np.zeros((1, 1, 64), np.int16), Acquisition(1e6, 1e-6)), 40)
     assert [column.tolist() for column in vars(found).values()] == [[0]] * 5
+
+
+@pytest.mark.parametrize("samples", [1000, 3001, 20_001])
+def test_a_hits_energy_is_the_same_to_the_last_digit_in_any_batch(samples):
+    volts = np.random.default_rng(0).normal(0, 0.01, (20, 1, samples)).astype(np.float32)
+    hits = Hits(volts, Acquisition(2e6, 1.0))
+    singly = [measure(hits[row : row + 1], 40).energy_eu[0] for row in range(len(hits))]
+    assert measure(hits, 40).energy_eu.tolist() == singly

@@ -108,7 +108,8 @@ def test_messages_of_every_length_and_an_alert_between_them_arrive_whole_through
     broker.send("alert", "behind the backlog")
     mosquitto.process.popen.send_signal(signal.SIGCONT)
     wait_for(lambda: broker.service() or not broker.is_congested)
-    assert broker.publish("zoné", large := [rng.randbytes(size) for size in sizes[4:]])
+    large = [rng.randbytes(size) for size in sizes[4:]]
+    assert broker.publish("zoné", large)
     sent += [b"behind the backlog", *large]
     wait_for(lambda: broker.service() or len(subscriber.messages) == len(sent))
     assert [message.payload for message in subscriber.messages] == sent

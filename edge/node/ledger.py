@@ -18,7 +18,7 @@ _COMMIT_AFTER_S = 0.7
 _RESERVE_BYTES = 2 << 20
 _SPARED_DISK_BYTES = 16 << 20
 _MAX_UNSAVED = 50_000  # hit rows, and alerts, that wait in memory for a disk that refuses them
-_HELD_BYTES = 192 << 10  # of waveforms; in a burst, more go into the open transaction and leave memory
+_HELD_BYTES = 64 << 10  # of waveforms; in a burst, more go into the open transaction and leave memory
 _MIN_LIMIT_BYTES = 1_000_000
 
 StoreFailure = (sqlite3.Error, OSError)

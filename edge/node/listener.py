@@ -42,7 +42,7 @@ class Listener:
         for events, received_s, _ in arrivals:
             is_heard = False
             for event in events:
-                if isinstance(event, Record | BareHit):
+                if isinstance(event, (Record, BareHit)):
                     is_heard = True
                     if self.hits_wanted > 0:
                         self.hits_wanted -= 1

@@ -35,6 +35,7 @@ _BROKER_GRACE_S = 2.0
 _PULSE_CALM_S = 5.0
 _FAREWELL_S = 5.0
 _GIVE_WAY = 5
+_COLLECT_AFTER_OBJECTS = 5000
 
 
 def run_node(config: NodeConfig, max_hits: int | None = None) -> None:
@@ -94,7 +95,9 @@ class Node:
         if sys.platform == "linux" and len(os.sched_getaffinity(0)) == 1:
             # A port holds only a few hits, so on one core its thread must be able to interrupt this one.
             os.nice(_GIVE_WAY)
-        gc.freeze()  # what exists by now stays, and going through it would hold up a hit
+        # What exists by now stays, and hits leave no cycles, so collecting would only hold them up.
+        gc.freeze()
+        gc.set_threshold(_COLLECT_AFTER_OBJECTS)
         try:
             if self._outbox.broker:
                 self._outbox.broker.wait(_BROKER_GRACE_S)

@@ -40,7 +40,7 @@ CREATE TABLE alerts (number INTEGER PRIMARY KEY, time_s REAL NOT NULL, json TEXT
 CREATE TABLE listening (id TEXT PRIMARY KEY, start_s REAL NOT NULL, end_s REAL NOT NULL);
 CREATE TABLE state (key TEXT PRIMARY KEY, checksum INTEGER NOT NULL, json TEXT NOT NULL);
 """
-_ROWS_AT_ONCE = 32
+_ROWS_AT_ONCE = 16
 _WHOLE_CHECK_BYTES = 32 << 20  # checking a larger store would hold up the start
 
 Alert = tuple[int, float, str]  # number, time_s, json
@@ -88,7 +88,7 @@ def open_for_writing(path: Path, journal_bytes: int) -> sqlite3.Connection:
         check(database, path, is_whole=path.stat().st_size <= _WHOLE_CHECK_BYTES)
         database.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = OFF;"
-            "PRAGMA temp_store = MEMORY; PRAGMA cache_size = -256; PRAGMA busy_timeout = 50;"
+            "PRAGMA temp_store = MEMORY; PRAGMA cache_size = -128; PRAGMA busy_timeout = 50;"
             f"PRAGMA wal_autocheckpoint = {journal_bytes // 2 // 8192};"
             f"PRAGMA journal_size_limit = {journal_bytes};"
         )

@@ -33,11 +33,14 @@ class Timeline:
 
     def place(self, device_s: float, received_s: float) -> float:
         """The clock's reading for an event, from the front end's clock and the host's monotonic one."""
-        elapsed_s = received_s - self._received_s
+        elapsed_s = received_s - self._received_s if received_s > self._received_s else 0.0
         if device_s < self._device_s - _RESTART_STEP_S:
-            self._offset_s, self._skew_s = self.clock_s + max(elapsed_s, 0) - device_s, math.inf
+            self._offset_s, self._skew_s = self.clock_s + elapsed_s - device_s, math.inf
         self._device_s, self._received_s = device_s, received_s
-        self._skew_s = min(self._skew_s + _DRIFT * max(elapsed_s, 0), received_s - device_s)
+        self._skew_s += _DRIFT * elapsed_s
+        if received_s - device_s < self._skew_s:
+            self._skew_s = received_s - device_s
         self.lag_s = received_s - device_s - self._skew_s
-        self.clock_s = max(self.clock_s, device_s + self._offset_s)
+        if device_s + self._offset_s > self.clock_s:
+            self.clock_s = device_s + self._offset_s
         return self.clock_s
