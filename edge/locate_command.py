@@ -6,11 +6,13 @@ from pathlib import Path
 
 from edge.bundle import load_bundle
 from edge.conversion import MismatchError
-from edge.locator import Locator, batches
+from edge.locator import Locator
 from edge.node.fit import differences
 from edge.node.messages import say
 from firmware_bridge.errors import UserError
 from firmware_bridge.hit_file import load_hits
+
+_LINES_AT_ONCE = 640
 
 
 def locate_file(bundle: Path, path: Path, runtime: str | None) -> None:
@@ -23,5 +25,6 @@ def locate_file(bundle: Path, path: Path, runtime: str | None) -> None:
         say(f"{path}: {difference}")
     if not hits.acquisition.calibrated:
         say(f"{path}: its amplitudes and energies are uncalibrated, as they include an unknown gain")
-    for batch in batches(hits):
-        sys.stdout.write("".join([f"{json.dumps(hit)}\n" for hit in locator.locate(batch)]))
+    for start in range(0, len(hits), _LINES_AT_ONCE):
+        located = locator.locate(hits[start : start + _LINES_AT_ONCE])
+        sys.stdout.write("".join([f"{json.dumps(hit)}\n" for hit in located]))
