@@ -14,7 +14,7 @@ from edge.conversion import samples_needed
 from edge.locator import LocatedHit, Locator, batches, score
 from edge.model_card import ModelCard
 from edge.preprocess import prepare
-from edge.runtimes import Network, open_network
+from edge.runtimes import open_network
 from edge.schema import require
 from export import graph
 from export.adapt import adapted
@@ -50,7 +50,7 @@ def export_model(model: FloatModel, formats: Sequence[str] = ("onnx",), weights_
     weights_only |= card.preprocessing.normalization == "none"
     network = adapted(onnx.load_model_from_string(model.onnx), prepare(hits[:3], card.preprocessing))
     exact = Locator(_bundle(card, {"onnx": network.SerializeToString()}, hits, hits[:1]), "onnx")
-    answers = _answers(exact, hits)
+    answers = exact.locate(hits)
     sample = _of_every_zone(hits, np.arange(len(hits)), _CALIBRATION_HITS)
     inputs = (prepare(batch, card.preprocessing) for batch in batches(sample))
     if graph.fixed_batch(network):
@@ -61,7 +61,7 @@ def export_model(model: FloatModel, formats: Sequence[str] = ("onnx",), weights_
     bundle = _bundle(card, networks, hits, _known_hits(hits, card, answers))
     rounded = {name: Locator(bundle, name) for name in formats}
     comparisons = {
-        name: compare(answers, _answers(rounded[name], hits), hits.zone, hits.kind) for name in formats
+        name: compare(answers, rounded[name].locate(hits), hits.zone, hits.kind) for name in formats
     }
     require_agreement(comparisons, weights_only)
     return Export(bundle, exact, rounded, comparisons, weights_only)
@@ -83,36 +83,23 @@ def _write(runtime: str, quantized: Quantized, example: np.ndarray) -> bytes:
 
 
 def _bundle(card: ModelCard, networks: dict[str, bytes], hits: Hits, known: Hits) -> Bundle:
+    """A bundle of networks that give sound scores for all of `hits`."""
     known_scores = {}
     for runtime, content in networks.items():
         network = open_network(runtime, content)
-        scores = known_scores[runtime] = score(network, card, known)
+        scores = score(network, card, hits)
         require(
-            scores.shape == (len(known), card.score_count),
+            scores.shape == (len(hits), card.score_count),
             f"the network gives {scores.shape[-1]} scores a hit, and its card expects {card.score_count}",
         )
-        if not np.isfinite(scores).all():
-            _require_finite(runtime, network, card, hits, len(hits))
-    return Bundle(card, networks, known, known_scores)
-
-
-def _answers(locator: Locator, hits: Hits) -> list[LocatedHit]:
-    answers = locator.locate(hits)
-    # Scores that are not finite leave no confidence, so the other hits need no second pass.
-    if doubtful := [row for row, answer in enumerate(answers) if not answer["confidence"]]:
-        _require_finite(
-            locator.runtime_name, locator.network, locator.card, hits[np.array(doubtful)], len(hits)
+        unsound = int((~np.isfinite(scores)).any(axis=1).sum())
+        require(
+            not unsound,
+            f"no bundle written: on {runtime} the network gives NaN or infinite scores for {unsound} of "
+            f"{len(hits)} hits; train it again",
         )
-    return answers
-
-
-def _require_finite(runtime: str, network: Network, card: ModelCard, hits: Hits, total: int) -> None:
-    unsound = int((~np.isfinite(score(network, card, hits))).any(axis=1).sum())
-    require(
-        not unsound,
-        f"no bundle written: on {runtime} the network gives NaN or infinite scores for {unsound} of "
-        f"{total} hits; train it again",
-    )
+        known_scores[runtime] = score(network, card, known)
+    return Bundle(card, networks, known, known_scores)
 
 
 def _of_every_zone(hits: Hits, preference: np.ndarray, count: int) -> Hits:
