@@ -10,14 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from onnx.helper import make_node
 
 from aezone import save_hits
 from benchmarks.hits_speed import RATE_HZ, synthetic_hits
+from benchmarks.node_inputs import published_cnn
 from benchmarks.timing import measure, print_header
 from export.demo_story import DATA
 from export.model_folder import load_model, save_model
-from tests.models import make_graph
 
 # Hits, channels, samples and zones: the usual size, and then ten times each in turn.
 SIZES = (
@@ -30,21 +29,11 @@ SIZES = (
 
 
 def write_foreign(count, channels, samples, zones):
-    """A CNN of two blocks with 32 and 64 filters and a dense layer. It is untrained, which costs no less."""
-    rng, nodes, weights, source = np.random.default_rng(0), [], {}, "x"
-    for name, shape in (("a", (32, channels, 3)), ("b", (64, 32, 3))):
-        weights[name] = rng.normal(0, 0.1, shape)
-        nodes += [
-            make_node("Conv", [source, name], [f"{name}1"], pads=[1, 1]),
-            make_node("Relu", [f"{name}1"], [f"{name}2"]),
-            make_node("MaxPool", [f"{name}2"], [source := f"{name}3"], kernel_shape=[2], strides=[2]),
-        ]
-    weights["dense"] = rng.normal(0, 0.1 / np.sqrt(16 * samples), (16 * samples, zones))
-    nodes += [make_node("Flatten", [source], ["flat"]), make_node("Gemm", ["flat", "dense"], ["y"])]
-    Path("mine.onnx").write_bytes(make_graph(nodes, weights, ["hits", channels, samples]).SerializeToString())
+    """The baseline's network. It is untrained, which costs no less."""
+    Path("mine.onnx").write_bytes(published_cnn(channels, samples, zones))
     save_hits("labelled.npz", synthetic_hits(count, channels, samples, zones))
     spec = {"sample_rate_hz": RATE_HZ, "samples": samples, "classes": [str(n + 1) for n in range(zones)]}
-    spec |= {"normalization": "peak", "axis_order": "channels-first", "output": "logits"}
+    spec |= {"normalization": "peak", "axis_order": "channels-first", "output": "probabilities"}
     Path("model.toml").write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in spec.items()))
 
 

@@ -53,7 +53,7 @@ class Decider:
         zones = np.add.reduceat(cells.take(self._by_zone, axis=1), self._zone_starts, axis=1)
         best_zone = self._zones[zones.argmax(axis=1)]
         confidence = np.minimum(np.fmax.reduce(zones, 1, initial=0), 1)  # NaN gives 0
-        located = confidence >= max(self._readout.min_confidence, 1e-35)
+        located = (confidence >= self._readout.min_confidence) & (confidence > 0)
         if kind is not None:
             located &= ~self._is_noise[kind]
         return Decisions(best_zone, confidence, located, self._position(cells, best_zone), kind)

@@ -82,14 +82,8 @@ def _inside(top: Path) -> list[tuple[Path, str]]:
                 elif entry.is_file() and not _NOT_RECORDINGS.match(entry.name):
                     endings.add(ending := (path := folder / entry.name).suffix.lower())
                     if ending in _READERS:
-                        files.append(
-                            (
-                                path,
-                                os.path.realpath(path)
-                                if entry.is_symlink()
-                                else f"{real}{os.sep}{entry.name}",
-                            )
-                        )
+                        plain = f"{real}{os.sep}{entry.name}"
+                        files.append((path, os.path.realpath(path) if entry.is_symlink() else plain))
     if others := endings - {*_READERS, ".pridb", ".tdms_index"}:
         say(f"{top}: passed over files that end in {', '.join(sorted(each or 'nothing' for each in others))}")
     return sorted(files, key=lambda file: _natural_order(file[0]))
